@@ -1,0 +1,1 @@
+"""Numerical methods on a Program. Nothing here sees model text or SymPy."""

@@ -1,0 +1,1 @@
+"""From a typed model to its derivations, its Program and its certificate."""

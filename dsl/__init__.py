@@ -1,0 +1,1 @@
+"""The language: text to typed expressions, the atoms, and the printers."""
