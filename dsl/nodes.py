@@ -198,7 +198,7 @@ class Number(Leaf):
 
 
 class Size(Leaf):
-    """A size used as a number: `n`, `n - 1`. It evaluates to a Python int."""
+    """A size used as a number: `n`, `n - 1`."""
 
     def __new__(cls, dim: Dim | int, span: Span | None = None) -> Self:
         return super().__new__(cls, span=span, dim=sympy.sympify(dim, strict=True))

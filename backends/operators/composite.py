@@ -1,0 +1,176 @@
+"""Operators made of other operators, and never multiplied out until a back end asks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from karush.backends.operators.base import Operator, to_dense
+from karush.function import Array
+
+
+class Product(Operator):
+    def __init__(self, outer: Operator, inner: Operator) -> None:
+        self.outer, self.inner, self.shape = outer, inner, (outer.shape[0], inner.shape[1])
+
+    def __matmul__(self, v: Array) -> Array:
+        return self.outer @ (self.inner @ v)
+
+    @property
+    def T(self) -> Operator:
+        return Product(self.inner.T, self.outer.T)
+
+    def explicit(self) -> Any:
+        return self.outer.explicit() @ self.inner.explicit()
+
+    @property
+    def entries(self) -> int:
+        paths = self.outer.entries * self.inner.entries // max(1, self.inner.shape[0])
+        return min(paths, self.shape[0] * self.shape[1])
+
+    @property
+    def work(self) -> int:
+        return self.outer.work + self.inner.work
+
+    def magnitude(self, v: Array) -> Array:
+        return self.outer.magnitude(self.inner.magnitude(v))
+
+
+class Total(Operator):
+    def __init__(self, summands: Sequence[Operator]) -> None:
+        self.summands, self.shape = tuple(summands), summands[0].shape
+
+    def __matmul__(self, v: Array) -> Array:
+        return reduce(add, (summand @ v for summand in self.summands))
+
+    @property
+    def T(self) -> Operator:
+        return Total([summand.T for summand in self.summands])
+
+    def explicit(self) -> Any:
+        return reduce(add, (summand.explicit() for summand in self.summands))
+
+    @property
+    def entries(self) -> int:
+        return min(sum(summand.entries for summand in self.summands), self.shape[0] * self.shape[1])
+
+    @property
+    def work(self) -> int:
+        return sum(summand.work for summand in self.summands)
+
+    def magnitude(self, v: Array) -> Array:
+        return reduce(add, (summand.magnitude(v) for summand in self.summands))
+
+
+class Kronecker(Operator):
+    """V -> left V right', on a matrix V that is stored by rows."""
+
+    def __init__(self, left: Operator, right: Operator) -> None:
+        self.left, self.right = left, right
+        self.shape = (left.shape[0] * right.shape[0], left.shape[1] * right.shape[1])
+
+    def _through(self, on_left: Any, on_right: Any, v: Array) -> Array:
+        if v.ndim == 2:
+            return np.column_stack([self._through(on_left, on_right, column) for column in v.T])
+        return on_right(on_left(v.reshape(self.left.shape[1], self.right.shape[1])).T).T.ravel()
+
+    def __matmul__(self, v: Array) -> Array:
+        return self._through(self.left.__matmul__, self.right.__matmul__, v)
+
+    @property
+    def T(self) -> Operator:
+        return Kronecker(self.left.T, self.right.T)
+
+    def explicit(self) -> Any:
+        left, right = self.left.explicit(), self.right.explicit()
+        if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+            return np.kron(left, right)
+        return scipy.sparse.csr_array(scipy.sparse.kron(left, right, format="coo"))
+
+    @property
+    def entries(self) -> int:
+        return self.left.entries * self.right.entries
+
+    @property
+    def work(self) -> int:
+        return self.left.work * self.right.shape[1] + self.right.work * self.left.shape[0]
+
+    def magnitude(self, v: Array) -> Array:
+        return self._through(self.left.magnitude, self.right.magnitude, v)
+
+
+class Blocks(Operator):
+    """Operators side by side, each on its own slice of x and zero elsewhere. The slices are disjoint and in order."""
+
+    def __init__(self, shape: tuple[int, int], parts: Sequence[tuple[slice, Operator]]) -> None:
+        self.shape, self.parts = shape, tuple(parts)
+
+    def __matmul__(self, v: Array) -> Array:
+        if not self.parts:
+            return np.zeros((self.shape[0], *v.shape[1:]))
+        return reduce(add, [part @ v[columns] for columns, part in self.parts])
+
+    @property
+    def T(self) -> Operator:
+        return _Stacked(self)
+
+    def explicit(self) -> Any:
+        if 4 * self.entries > self.shape[0] * self.shape[1]:
+            matrix = np.zeros(self.shape)
+            for columns, part in self.parts:
+                matrix[:, columns] = to_dense(part.explicit())
+            return matrix
+        return self.sparse()
+
+    def sparse(self) -> scipy.sparse.csr_array:
+        placed = []
+        for columns, part in self.parts:
+            own = scipy.sparse.csr_array(part.explicit())
+            placed.append(scipy.sparse.csr_array((own.data, own.indices + columns.start, own.indptr), self.shape))
+        return reduce(add, placed) if placed else scipy.sparse.csr_array(self.shape)
+
+    @property
+    def entries(self) -> int:
+        return sum(part.entries for _, part in self.parts)
+
+    @property
+    def work(self) -> int:
+        return sum(part.work for _, part in self.parts)
+
+    def magnitude(self, v: Array) -> Array:
+        return sum((part.magnitude(v[columns]) for columns, part in self.parts), np.zeros(self.shape[0]))
+
+
+class _Stacked(Operator):
+    """The transpose of `Blocks`."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks, self.shape = blocks, blocks.shape[::-1]
+
+    def __matmul__(self, v: Array) -> Array:
+        result = np.zeros((self.shape[0], *v.shape[1:]))
+        for rows, part in self.blocks.parts:
+            result[rows] = part.T @ v
+        return result
+
+    @property
+    def T(self) -> Operator:
+        return self.blocks
+
+    def explicit(self) -> Any:
+        return self.blocks.explicit().T
+
+    @property
+    def entries(self) -> int:
+        return self.blocks.entries
+
+    def magnitude(self, v: Array) -> Array:
+        result = np.zeros(self.shape[0])
+        for rows, part in self.blocks.parts:
+            result[rows] = part.T.magnitude(v)
+        return result

@@ -1,0 +1,61 @@
+"""The value of an expression, by running each node's NumPy source on the values of its arguments."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from karush.dsl import runtime
+from karush.dsl.algebra import Add, Div, quoted
+from karush.dsl.nodes import Node, Number, Size, Symbol, size_value
+from karush.errors import DataError, ShapeError
+
+
+@cache
+def _compiled(template: str, count: int) -> Callable[..., Any]:
+    # Templates are the project's own constants; nothing from a model's text gets here.
+    names = [f"a{k}" for k in range(count)]
+    return eval(f"lambda {', '.join(names)}: {template.format(*names)}", dict(vars(runtime)))
+
+
+def takes_sparse(node: Node, values: list[Any]) -> bool:
+    if isinstance(node, Add):
+        return all(map(scipy.sparse.issparse, values))
+    return node.keeps_sparse or (isinstance(node, Div) and not node.args[1].shape)
+
+
+def apply(node: Node, values: list[Any]) -> Any:
+    """The node's own operation on given values of its arguments."""
+    if any(arg.rank == 2 for arg in node.args) and not takes_sparse(node, values):
+        values = [runtime.dense(value) for value in values]
+    try:
+        result = _compiled(node.numpy(), len(values))(*values)
+    except IndexError as error:
+        raise ShapeError(f"In {quoted(node)}, {error}.", node.span, "Indices are whole numbers from 1.") from None
+    except np.linalg.LinAlgError as error:
+        raise DataError(f"{quoted(node)} has no value for this data: {str(error).lower()}.", node.span) from None
+    return result if node.rank == 2 else runtime.dense(result)
+
+
+class Evaluator:
+    """Values of expressions for one set of values of the names and sizes. Shared parts are computed once."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
+        self._known: dict[Node, Any] = {}
+
+    def __call__(self, node: Node) -> Any:
+        if isinstance(node, Symbol):
+            return self.values[node.label]
+        if isinstance(node, Number):
+            return np.float64(node.value)
+        if isinstance(node, Size):
+            return np.float64(size_value(node.dim, self.values))
+        if node not in self._known:
+            self._known[node] = apply(node, [self(arg) for arg in node.args])
+        return self._known[node]
+
+    def shape(self, node: Node) -> tuple[int, ...]:
+        return tuple(size_value(dim, self.values) for dim in node.shape)

@@ -1,0 +1,1 @@
+"""Every atom, registered by importing its file."""
