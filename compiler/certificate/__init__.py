@@ -1,0 +1,53 @@
+"""The one checker that may call a point optimal, or a model infeasible or unbounded. It uses no back end."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from karush.backends.program import Candidate, Program
+from karush.compiler.certificate.optimality import Certificate, Examiner, Verdict
+from karush.compiler.certificate.rays import Conflict, prove_infeasible, proves_unbounded
+from karush.compiler.certificate.scales import Scales
+from karush.function import Array
+
+__all__ = ["Certificate", "Certifier", "Conflict", "Verdict"]
+
+
+class Certifier:
+    """Judges what a back end offers for one Program, and keeps the best of it."""
+
+    def __init__(self, program: Program, tol: float) -> None:
+        self.program, self.tol = program, tol
+        self.scales = Scales(program)
+        self.examiner = Examiner(program, self.scales, tol)
+        self.best: Verdict | None = None
+        self.last: Verdict | None = None
+        self.conflict: Conflict | None = None
+        self.descent: Array | None = None
+
+    @property
+    def is_optimal(self) -> bool:
+        return self.best is not None and self.best.certificate.error <= self.tol
+
+    def optimal(self, candidate: Candidate) -> float:
+        if not np.isfinite(candidate.x).all():
+            return np.inf
+        with np.errstate(all="ignore"):
+            verdict = self.last = self.examiner.examine(candidate)
+        # Of two accepted points the later is kept: it is a refinement, and early acceptance only bounds the errors.
+        if self.best is None or verdict.certificate.error <= max(self.tol, self.best.certificate.error):
+            self.best = verdict
+        return verdict.certificate.error
+
+    def infeasible(self, ray: Candidate) -> bool:
+        with np.errstate(all="ignore"):
+            conflict = prove_infeasible(self.program, self.scales, ray)
+        self.conflict = conflict or self.conflict
+        return conflict is not None
+
+    def unbounded(self, direction: Array) -> bool:
+        with np.errstate(all="ignore"):
+            holds = proves_unbounded(self.program, self.scales, direction)
+        if holds:
+            self.descent = direction
+        return holds
