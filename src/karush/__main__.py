@@ -1,0 +1,5 @@
+"""`python -m karush` runs the command."""
+
+from karush.cli import main
+
+main()
