@@ -1,0 +1,5 @@
+"""The derivation methods of a Model. Each loads its part of the compiler on first use."""
+
+
+class Derivations:
+    pass
