@@ -1,0 +1,1 @@
+"""Factorisations shared by the back ends."""
