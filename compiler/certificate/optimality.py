@@ -44,7 +44,6 @@ class Certificate(NamedTuple):
 class Verdict:
     candidate: Candidate  # as it was judged: within its bounds, and with multipliers and slopes in their domains
     value: float
-    sides: dict[Constraint, Array]
     bound_forces: Array  # the multiplier of each lower bound minus that of the upper one
     certificate: Certificate
 
@@ -225,7 +224,7 @@ class Examination:
         if not np.isfinite(point.value):
             certificate = certificate._replace(gap=np.inf)
         candidate = Candidate(point.x, self.multipliers, self.slopes)
-        return Verdict(candidate, point.value, point.sides, bound_forces, certificate)
+        return Verdict(candidate, point.value, bound_forces, certificate)
 
 
 class Examiner:
@@ -276,4 +275,4 @@ class Examiner:
         slopes = {term: np.zeros_like(slope) for term, slope in examination.slopes.items()}
         candidate = Candidate(verdict.candidate.x, multipliers, slopes)
         certificate = verdict.certificate._replace(dual=0.0, gap=gap)
-        return Verdict(candidate, verdict.value, verdict.sides, self.program.linear, certificate)
+        return Verdict(candidate, verdict.value, self.program.linear, certificate)

@@ -27,6 +27,7 @@ class Conflict:
     bounds: Array  # positive for a lower bound, negative for an upper one
     domains: dict[Term, float]
     ray: Candidate
+    bound_forces: Array
 
 
 def _minorant(term: Term, weight: Array, slope: Array) -> tuple[Array, float]:
@@ -82,7 +83,12 @@ def prove_infeasible(program: Program, scales: Scales, ray: Candidate) -> Confli
         for term in program.terms
         if term in slopes
     }
-    return Conflict(rows, np.where(taken, gradient, 0.0) * scales.units, domains, Candidate(ray.x, multipliers, slopes))
+    largest = max([np.abs(gradient).max(initial=0.0), *(np.abs(part).max() for part in multipliers.values())]) or 1.0
+    unit_ray = Candidate(
+        ray.x, *({key: part / largest for key, part in duals.items()} for duals in (multipliers, slopes))
+    )
+    forces = np.where(taken, gradient, 0.0)
+    return Conflict(rows, forces * scales.units, domains, unit_ray, forces / largest)
 
 
 def _row_weights(constraint: Constraint, scales: Scales) -> Array:

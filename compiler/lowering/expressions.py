@@ -1,0 +1,208 @@
+"""From expressions to forms. A function nested in another gets a new block of x that stands in for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from karush.backends.operators import Diagonal
+from karush.compiler.convexity import ConvexQuadratic
+from karush.compiler.evaluate import Evaluator
+from karush.compiler.lowering.compose import Identity, kronecker, ones
+from karush.compiler.lowering.forms import Bend, Bowl, Form, Pairs, Source, arranged
+from karush.compiler.lowering.linear import Constants, lower_linear, lower_product, summation
+from karush.compiler.lowering.quadratics import assemble, root, symmetric_part
+from karush.dsl.algebra import Bilinear, Div, Dot, Linear, MatMul, Mul, Outer, Transpose, quoted
+from karush.dsl.atoms import Abs, Maximum, Minimum, Norm, Pos, Power
+from karush.dsl.atoms.base import Atom, Entrywise, MatrixFunction, Reduction
+from karush.dsl.nodes import Node, Symbol
+from karush.dsl.problem import Problem
+from karush.errors import ConvexityError, DataError, ShapeError
+from karush.function import Function
+
+ABS, POS, SQUARE = Abs(0).function()[0], Pos(0).function()[0], Power(0, 2).function(2.0)[0]
+ASYMMETRY = 1e-7
+
+
+def triangle_positions(order: int) -> Any:
+    """For each entry of a symmetric matrix, its place in the lower triangle stored by rows."""
+    rows, columns = np.indices((order, order))
+    high, low = np.maximum(rows, columns), np.minimum(rows, columns)
+    return (high * (high + 1) // 2 + low).ravel()
+
+
+class Lowering:
+    def __init__(self, problem: Problem, evaluate: Evaluator) -> None:
+        self.evaluate, self.constants = evaluate, Constants(evaluate)
+        self.blocks: list[Source] = []
+        self.variables: dict[str, Form] = {}
+        self.stand_ins: dict[Bend, Source] = {}
+        self._forms: dict[tuple[Node, bool], Form] = {}
+        self._squares: dict[Bowl, Form] = {}
+        self._in_polynomial = False
+        for declared in problem.variables:
+            shape, size = evaluate.shape(declared.symbol), self.constants.size(declared.symbol)
+            form = Form.of(self._block(shape[0] * (shape[0] + 1) // 2 if declared.structure else size))
+            self.variables[declared.symbol.label] = (
+                form.picked(triangle_positions(shape[0])) if declared.structure else form
+            )
+
+    def _block(self, size: int) -> Source:
+        self.blocks.append(Source(size))
+        return self.blocks[-1]
+
+    def __call__(self, node: Node) -> Form:
+        if isinstance(node, Symbol) and node.variables:
+            return self.variables[node.label]
+        key = (node, self._in_polynomial)
+        if key not in self._forms:
+            self._forms[key] = self._lower(node)
+        return self._forms[key]
+
+    def _lower(self, node: Node) -> Form:
+        if node.is_constant:
+            return Form({}, self.constants.flat(node))
+        if isinstance(node, ConvexQuadratic):
+            outer, self._in_polynomial = self._in_polynomial, True
+            polynomial = self(node.args[0])
+            self._in_polynomial = outer
+            has_products = any(isinstance(source, Pairs) for source in polynomial.parts)
+            return assemble(polynomial, node) if has_products and not outer else polynomial
+        if isinstance(node, Atom):
+            return self._atom(node)
+        if isinstance(node, Linear):
+            return lower_linear(node, [self(operand) for operand in node.operands], self.constants)
+        if isinstance(node, Bilinear | Div) and node.args[1].is_constant:
+            return lower_product(node, 0, self(node.args[0]), self.constants)
+        if isinstance(node, Bilinear) and node.args[0].is_constant:
+            return lower_product(node, 1, self(node.args[1]), self.constants)
+        found = self._product(node) if self._in_polynomial else self._quadratic_form(node)
+        if found is None:
+            raise ConvexityError(f"{quoted(node)} cannot be put in a form that the back ends take.", node.span)
+        return found
+
+    def _quadratic_form(self, node: Node) -> Form | None:
+        if not isinstance(node, Dot):
+            return None
+        for argument, image in (node.args, node.args[::-1]):
+            if isinstance(image, MatMul) and argument in image.args:
+                on_left = image.args[1] == argument
+                form = symmetric_part(self.constants.operator(image.args[not on_left]))
+                if argument.rank == 2:
+                    rows, columns = self.evaluate.shape(argument)
+                    form = kronecker(form, Identity(columns)) if on_left else kronecker(Identity(rows), form)
+                return Form.of(Bowl(1, form, self.affine(self(argument)), node)).times(2.0)
+        return None
+
+    def _product(self, node: Node) -> Form | None:
+        if not isinstance(node, Bilinear):
+            return None
+        left, right = map(self, node.args)
+        if isinstance(node, Mul | Dot):
+            size = max(left.size, right.size)
+            products = Form.of(Pairs(size, left.broadcast(size), right.broadcast(size)))
+            return products.mapped(ones(1, size)) if isinstance(node, Dot) else products
+        if not isinstance(node, MatMul | Outer):
+            return None
+        inner = self.evaluate.shape(node.args[1])[0] if isinstance(node, MatMul) else 1
+        i, j, k = np.indices((left.size // inner, right.size // inner, inner)).reshape(3, -1)
+        pairs = Pairs(len(i), left.picked(i * inner + k), right.picked(k * (right.size // inner) + j))
+        return Form.of(pairs).mapped(summation((len(i) // inner, inner), "rows"))
+
+    def _atom(self, atom: Atom) -> Form:
+        settings = [self._setting(node) for node in atom.settings]
+        operands, size = [self(operand) for operand in atom.operands], self.constants.size(atom)
+        if isinstance(atom, Power) and np.all(settings[0] == 1):
+            return operands[0]
+        if isinstance(atom, Power) and self._in_polynomial and np.all(settings[0] == 2):
+            return Form.of(Pairs(size, operands[0], operands[0]))
+        if isinstance(atom, Norm) and settings[0] == 1:
+            adder = summation(self.evaluate.shape(atom.args[0]), atom.options["axis"])
+            return self._bend(ABS, operands[0], operands[0].size, atom).mapped(adder)
+        if isinstance(atom, Pos):
+            return self._positive_part(operands[0], atom)
+        if isinstance(atom, Maximum | Minimum) and len(operands) == 2:
+            # max(a, b) = b + [a - b]_+, which every back end knows.
+            first, base = sorted((form.broadcast(size) for form in operands), key=lambda form: not form.parts)
+            base, sign = self.affine(base), 1.0 if isinstance(atom, Maximum) else -1.0
+            return base + self._positive_part((first - base).times(sign), atom).times(sign)
+        if isinstance(atom, MatrixFunction):
+            for index in atom.symmetric_operands:
+                self.require_symmetric(operands[index], atom.args[index])
+            function, sign = atom.function_of([self.evaluate.shape(operand) for operand in atom.operands], *settings)
+        else:
+            function, sign = atom.function(*settings)
+        values = self._bend(function, self._argument(atom, operands, size), size, atom)
+        return values if sign > 0 else -values
+
+    def _setting(self, node: Node) -> Any:
+        return self.constants.coefficient(node)[:, None] if node.shape else float(self.evaluate(node))
+
+    def _argument(self, atom: Atom, operands: list[Form], groups: int) -> Form:
+        """The operands' entries in the order that the atom's Function takes them."""
+        if isinstance(atom, Reduction) and atom.options["axis"] == "cols":
+            operands = [self(Transpose(atom.args[0])), *operands[1:]]
+        if isinstance(atom, Entrywise | Reduction):
+            whole = isinstance(atom, Reduction)
+            operands = [f if whole and k == 0 else f.broadcast(groups) for k, f in enumerate(operands)]
+        if len(operands) == 1:
+            return operands[0]
+        starts = np.cumsum([0, *(form.size for form in operands)])
+        layout = np.hstack([np.arange(a, b).reshape(groups, -1) for a, b in zip(starts, starts[1:])])
+        return arranged(operands, layout.ravel())
+
+    def _bend(self, function: Function, argument: Form, groups: int, node: Node) -> Form:
+        if not np.isfinite(argument.offset.sum()):
+            raise DataError(f"The argument of {quoted(node)} is not finite for this data.", node.span)
+        return Form.of(Bend(groups, function, self.affine(argument), node))
+
+    def _positive_part(self, form: Form, node: Node) -> Form:
+        if len(form.parts) == 1 and (form.offset <= 0).all():
+            ((source, part),) = form.parts.items()
+            is_absolute = isinstance(source, Bend) and source.function.piecewise == ABS.piecewise
+            if isinstance(source, Bend) and is_absolute and isinstance(part, Diagonal) and (part.values >= 0).all():
+                # [|r| - eps]_+ is a hinge on each side of the tube, and needs no stand-in.
+                sides = (source.argument.times(sign * part.values) + Form({}, form.offset) for sign in (1, -1))
+                above, below = (self._bend(POS, side, form.size, node) for side in sides)
+                return above + below
+        return self._bend(POS, form, form.size, node)
+
+    def require_symmetric(self, form: Form, node: Node) -> None:
+        random = np.random.default_rng(0)
+        order = round(form.size**0.5)
+        for sample in (form.offset, *(part @ random.normal(size=s.size) for s, part in form.parts.items())):
+            matrix = sample.reshape(order, order)
+            if np.abs(matrix - matrix.T).max() > ASYMMETRY * np.abs(matrix).max():
+                raise ShapeError(
+                    f"{quoted(node)} is not symmetric, and a symmetric matrix is needed here.",
+                    node.span,
+                    "Declare its matrix variables `symmetric` and check the data, or write (M + M') / 2.",
+                )
+
+    def without_bowls(self, form: Form) -> Form:
+        """The form with each quadratic form written as a sum of squares."""
+        bowls = [source for source in form.parts if isinstance(source, Bowl)]
+        total = Form({s: p for s, p in form.parts.items() if s not in bowls}, form.offset) if bowls else form
+        for bowl in bowls:
+            if bowl not in self._squares:
+                factor, sign = root(bowl.form)
+                squares = self._bend(SQUARE, bowl.argument.mapped(factor), factor.shape[0], bowl.node)
+                self._squares[bowl] = squares.mapped(ones(1, squares.size)).times(sign / 2)
+            total += self._squares[bowl].mapped(form.parts[bowl])
+        return total
+
+    def affine(self, form: Form) -> Form:
+        """The form with a stand-in for each nonlinear part."""
+        if all(type(source) is Source for source in form.parts):
+            return form
+        form = self.without_bowls(form)
+        total = Form({}, form.offset)
+        for source, part in form.parts.items():
+            total += Form({self.stand_in(source) if isinstance(source, Bend) else source: part}, np.zeros(form.size))
+        return total
+
+    def stand_in(self, bend: Bend) -> Source:
+        if bend not in self.stand_ins:
+            self.stand_ins[bend] = self._block(bend.size)
+        return self.stand_ins[bend]

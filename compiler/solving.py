@@ -1,0 +1,157 @@
+"""Running back ends on a Program until the certificate has a proof, or none of them can give one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from karush.backends.operators import Blocks, Diagonal
+from karush.backends.program import Affine, Candidate, Program, Quadratic
+from karush.backends.run import Run, Settings, Step, Stopped
+from karush.compiler.certificate import Certifier, Conflict, Verdict
+from karush.compiler.reductions import Reduction
+from karush.compiler.router import GENERAL, Route, Router, load
+from karush.errors import BackendError
+from karush.function import Array
+
+# A ray goes back through a rewrite as a point so far along it that the constants no longer count.
+FAR = 1e60
+
+
+@dataclass(frozen=True)
+class Request:
+    backend: str = "auto"
+    settings: Settings = field(default_factory=Settings)
+    start: Candidate | None = None
+    cache: dict[Any, Any] = field(default_factory=dict)
+    on_step: Callable[[Step], None] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    verdict: Verdict  # of the best point
+    backend: str
+    history: list[Step]
+    message: str = ""
+    conflict: Conflict | None = None
+    direction: Array | None = None
+
+
+class Restoring:
+    """Shows the certificate what a back end offers for a rewritten Program, in terms of the original."""
+
+    def __init__(self, certifier: Certifier, reduction: Reduction) -> None:
+        self.certifier, self.restore = certifier, reduction.restore
+
+    def optimal(self, candidate: Candidate) -> float:
+        return self.certifier.optimal(self.restore(candidate))
+
+    def infeasible(self, ray: Candidate) -> bool:
+        scale = FAR / max([1 / FAR, *(np.abs(part).max() for part in ray.multipliers.values())])
+        multipliers = {constraint: scale * part for constraint, part in ray.multipliers.items()}
+        slopes = {term: scale * part for term, part in ray.slopes.items()}
+        return self.certifier.infeasible(self.restore(Candidate(np.zeros_like(ray.x), multipliers, slopes)))
+
+    def unbounded(self, direction: Array) -> bool:
+        scale = FAR / (np.abs(direction).max() or 1.0)
+        return self.certifier.unbounded(self.restore(Candidate(scale * direction)).x / scale)
+
+
+def solve_program(program: Program, request: Request) -> Outcome:
+    certifier = Certifier(program, request.settings.tol)
+    if not program.size:
+        certifier.optimal(Candidate(np.zeros(0)))
+        return _conclude(certifier, request, "none", [], "its constraints hold no variable")
+    router = Router(program, request.settings.tol)
+    routes = router.automatic() if request.backend == "auto" else router.named(request.backend)
+    history: list[Step] = []
+    for route in routes:
+        reason, is_final = _attempt(route, certifier, request, history, is_last=route is routes[-1])
+        if is_final or certifier.is_optimal or certifier.conflict or certifier.descent is not None:
+            break
+    return _conclude(certifier, request, route.backend, history, reason)
+
+
+def _attempt(
+    route: Route, certifier: Certifier, request: Request, history: list[Step], is_last: bool
+) -> tuple[str, bool]:
+    """Why the back end stopped, and whether that rules out trying another."""
+    backend, reduction = load(route.backend), route.reduction
+    settings = replace(request.settings, options=_options(backend.OPTIONS, request), routed=not is_last)
+    judge = Restoring(certifier, reduction) if reduction else certifier
+    start = reduction.forward(request.start) if reduction and request.start else request.start
+    run = Run(settings, judge, start, request.cache, request.on_step, history)
+    run.began -= history[-1].time if history else 0.0
+    with np.errstate(all="ignore"):
+        try:
+            reason, is_final = backend.solve(route.program, run) or "", False
+        except Stopped as stop:
+            reason, is_final = str(stop), True
+        except KeyboardInterrupt:
+            reason, is_final = "it was interrupted", True
+        except MemoryError:
+            reason, is_final = "it ran out of memory", False
+        except np.linalg.LinAlgError as error:
+            reason, is_final = f"its linear algebra failed ({error})", False
+        if reason and not certifier.is_optimal and run.latest is not None and len(run.latest) == route.program.size:
+            judge.optimal(Candidate(np.array(run.latest)))
+    return reason, is_final
+
+
+def _options(known: dict[str, Any], request: Request) -> dict[str, Any]:
+    for name in request.settings.options:
+        if request.backend == "auto":
+            raise BackendError("Options belong to one back end.", hint="Name it, as in backend='gradient'.")
+        if name not in known:
+            hint = f"Its options are {', '.join(known)}." if known else "It has none."
+            raise BackendError(f"The back end {request.backend} has no option {name!r}.", hint=hint)
+    return known | dict(request.settings.options)
+
+
+def _conclude(certifier: Certifier, request: Request, backend: str, history: list[Step], reason: str) -> Outcome:
+    program = certifier.program
+    if certifier.best is None:
+        certifier.optimal(Candidate(request.start.x if request.start else np.zeros(program.size)))
+    assert certifier.best is not None
+    outcome = Outcome("unfinished", certifier.best, backend, history)
+    if certifier.is_optimal:
+        return replace(outcome, status="optimal")
+    if certifier.conflict:
+        return replace(outcome, status="infeasible", conflict=certifier.conflict)
+    if certifier.descent is not None:
+        return _with_feasible_point(replace(outcome, direction=certifier.descent), certifier, request)
+    primal, dual, gap, tol = certifier.best.certificate
+    return replace(
+        outcome,
+        message=f"{backend} stopped short because {reason or 'it made no more progress'}. The best point has primal "
+        f"residual {primal:.1e}, dual residual {dual:.1e} and gap {gap:.1e}, against a tolerance of {tol:g}.",
+    )
+
+
+def _with_feasible_point(outcome: Outcome, certifier: Certifier, request: Request) -> Outcome:
+    """A direction of descent shows a model to be unbounded only if the model has a point to start from."""
+    # Far along the ray every residual is small beside its terms, so the back end's own iterates prove nothing.
+    search = Request(GENERAL, Settings(request.settings.tol, deadline=request.settings.deadline))
+    found = solve_program(_feasibility_program(certifier), search)
+    if found.conflict:
+        return replace(outcome, status="infeasible", conflict=found.conflict, direction=None)
+    certifier.optimal(Candidate(found.verdict.candidate.x))
+    if found.status == "optimal" and certifier.last is not None:
+        return replace(outcome, status="unbounded", verdict=certifier.last)
+    return replace(outcome, message="The model is unbounded or infeasible: no feasible point was found to tell which.")
+
+
+def _feasibility_program(certifier: Certifier) -> Program:
+    """The constraints and the terms that have a domain, with a pull to the origin so that a least value exists."""
+    program = certifier.program
+    terms = tuple(term for term in program.terms if term.function.has_domain)
+    pulls = []
+    for block in program.blocks if terms else ():
+        size = block.stop - block.start
+        argument = Affine(Blocks((size, program.size), [(block, Diagonal(np.ones(size)))]), np.zeros(size))
+        pulls.append(Quadratic(Diagonal(np.ones(size)), argument))
+    return replace(program, linear=np.zeros(program.size), constant=0.0, quadratics=tuple(pulls), terms=terms)

@@ -1,0 +1,109 @@
+"""One model with one set of data: lowered, solved, and read back under the user's names."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karush.backends.program import Candidate
+from karush.compiler.binding import as_arrays, bind
+from karush.compiler.certificate import Certifier
+from karush.compiler.conflicts import describe_conflict, describe_rows
+from karush.compiler.convexity import Analysis, analyse_with_data
+from karush.compiler.evaluate import Evaluator
+from karush.compiler.lowering import lower
+from karush.compiler.solving import Outcome, Request, solve_program
+from karush.dsl.nodes import size_value
+from karush.dsl.problem import Problem
+from karush.errors import DataError, ShapeError
+from karush.function import Array
+from karush.solution import Named, Solution
+
+if TYPE_CHECKING:
+    from karush.model import Model
+
+
+class Instance:
+    def __init__(self, problem: Problem, analysis: Analysis, arrays: Mapping[str, Any]) -> None:
+        self.began, self.problem = time.perf_counter(), problem
+        self.values = bind(problem, arrays)
+        evaluate = Evaluator(self.values)
+        with np.errstate(all="ignore"):
+            self.analysis = analyse_with_data(analysis, evaluate)
+        self.lowered = lower(self.analysis.problem, self.analysis.implied, self.analysis.facts, evaluate)
+
+    def starting_point(self, start: Solution | Mapping[str, Any] | None) -> Candidate | None:
+        if start is None:
+            return None
+        lowered = self.lowered
+        if not isinstance(start, Solution | Mapping):
+            raise DataError("`start` is a Solution, or a mapping from variables to values.")
+        values = as_arrays(start.variables if isinstance(start, Solution) else start)
+        for name, value in values.items():
+            if name not in lowered.variables:
+                raise DataError(f"`start` has {name}, but the variables are {', '.join(lowered.variables)}.")
+            shape = lowered.variables[name][1]
+            if np.squeeze(value).shape != np.empty(shape, dtype=bool).squeeze().shape:
+                raise ShapeError(f"`start` gives {name} the shape {value.shape}, but it has the shape {shape}.")
+            if not np.isfinite(value).all():
+                raise DataError(f"`start` gives {name} a value that is not finite.")
+        x = lowered.point(values)
+        for constraint in lowered.program.constraints:
+            if constraint.epigraph is not None:
+                x[constraint.epigraph] = np.nan_to_num(constraint(x), posinf=0.0)
+        if not isinstance(start, Solution) or start.status == "infeasible":
+            return Candidate(x)
+        slopes = {t: u for t, u in zip(lowered.program.terms, start.slopes) if u.shape == (t.groups, t.width)}
+        return Candidate(x, lowered.multipliers(start.duals), slopes)
+
+    def solve(self, request: Request) -> Outcome:
+        lowered = self.lowered
+        if lowered.contradictions:
+            certifier = Certifier(lowered.program, request.settings.tol)
+            certifier.optimal(Candidate(np.zeros(lowered.program.size)))
+            assert certifier.best is not None
+            return Outcome("infeasible", certifier.best, "none", [], describe_rows(lowered.contradictions, []))
+        outcome = solve_program(lowered.program, request)
+        if outcome.conflict:
+            return replace(outcome, message=describe_conflict(lowered, outcome.conflict))
+        if outcome.status == "unbounded":
+            return replace(outcome, message="The objective improves without limit along `direction`.")
+        return outcome
+
+    def solution(self, outcome: Outcome, model: Model, labels: dict[str, list[str]]) -> Solution:
+        verdict, lowered = outcome.verdict, self.lowered
+        sign = 1.0 if self.problem.sense == "minimize" else -1.0
+        value = {"infeasible": np.inf, "unbounded": -np.inf}.get(outcome.status, verdict.value)
+        if outcome.conflict:
+            duals = lowered.by_constraint(outcome.conflict.ray.multipliers, outcome.conflict.bound_forces)
+        else:
+            duals = lowered.by_constraint(verdict.candidate.multipliers, verdict.bound_forces)
+        history = outcome.history if sign > 0 else [step._replace(value=-step.value) for step in outcome.history]
+        return Solution(
+            status=outcome.status,
+            value=float(sign * value + 0.0),
+            variables=self._named(verdict.candidate.x),
+            duals=Named({c.label: self._reported(c, dual) for c, dual in zip(self.problem.all_constraints, duals)}),
+            certificate=verdict.certificate,
+            backend=outcome.backend,
+            history=history,
+            message=outcome.message,
+            seconds=time.perf_counter() - self.began,
+            model=model,
+            problem=self.problem,
+            data=self.values,
+            labels=labels,
+            direction=None if outcome.direction is None else self._named(outcome.direction),
+            slopes=[verdict.candidate.slopes[term] for term in lowered.program.terms],
+        )
+
+    def _named(self, x: Array) -> Named:
+        return Named({name: value[()] for name, value in self.lowered.values(x).items()})
+
+    def _reported(self, constraint: Any, dual: Array) -> Any:
+        shape = constraint.reported_shape
+        return (dual if shape is None else dual.reshape([size_value(dim, self.values) for dim in shape]))[()]

@@ -1,0 +1,105 @@
+"""The result of a solve, under the user's names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from karush.backends.operators import to_dense
+from karush.backends.run import Step
+from karush.compiler.certificate import Certificate
+from karush.compiler.evaluate import Evaluator
+from karush.dsl.problem import Constraint, Problem
+from karush.dsl.syntax import canonical_name
+from karush.function import Array
+
+if TYPE_CHECKING:
+    from karush.model import Model
+
+
+class Named(dict[str, Any]):
+    """Arrays by name, where a Greek letter is the same name as its spelling."""
+
+    def __missing__(self, name: str) -> Any:
+        if isinstance(name, str) and canonical_name(name) in self:
+            return self[canonical_name(name)]
+        raise KeyError(f"{name!r} is not one of {', '.join(self) or 'the names: there are none'}")
+
+
+@dataclass(eq=False, repr=False)
+class Solution:
+    """`status` is optimal, infeasible, unbounded, unattained, local or unfinished.
+
+    When the model is infeasible, `duals` holds the ray that proves it. When it is unbounded or unattained, `variables`
+    is a feasible point and `direction` the ray along which the objective keeps improving.
+    """
+
+    status: str
+    value: float
+    variables: Named
+    duals: Named
+    certificate: Certificate
+    backend: str
+    history: list[Step]
+    message: str
+    seconds: float
+    model: Model
+    problem: Problem
+    data: dict[str, Any]  # parameters and sizes, as they were solved with
+    labels: dict[str, list[str]] = field(default_factory=dict)  # column names, for the variables that have them
+    direction: Named | None = None
+    slopes: list[Array] = field(default_factory=list)  # the duals of the objective's terms, for a warm start
+
+    @property
+    def iterations(self) -> int:
+        return len(self.history)
+
+    @cached_property
+    def _evaluate(self) -> Evaluator:
+        return Evaluator(self.data | self.variables)
+
+    def __getitem__(self, name: str) -> Any:
+        """A variable or a `let`."""
+        found = Named(dict(self.problem.lets) | self.variables)[name]
+        return found if canonical_name(name) in self.variables else self._evaluate(found)
+
+    @cached_property
+    def active(self) -> Named:
+        """For each constraint, which rows hold with equality, to the square root of the tolerance."""
+        with np.errstate(all="ignore"):
+            return Named({constraint.label: self._tight(constraint) for constraint in self.problem.all_constraints})
+
+    def _tight(self, constraint: Constraint) -> Array:
+        below, above = (np.asarray(to_dense(self._evaluate(side))) for side in constraint.sides)
+        shape = np.shape(self.duals[constraint.label])
+        if constraint.comparison == "=":
+            return np.full(shape, True)
+        names = constraint.lhs.variables | constraint.rhs.variables
+        sizes = [np.abs(side[np.isfinite(side)]).max(initial=0.0) for side in (below, above)]
+        # Against a side of zero, the size of the other side says nothing when all of its rows are tight.
+        size = max(sizes) if min(sizes) else max([*sizes, *(np.abs(self.variables[name]).max() for name in names)])
+        slack = above - below
+        if constraint.comparison in ("<<", ">>") and slack.ndim == 2:
+            slack = np.full(shape, np.linalg.eigvalsh(slack)[0])
+        return np.reshape(slack <= np.sqrt(self.certificate.tol) * 1e-1 * size, shape)
+
+    def report(self, path: str | Path | None = None) -> str:
+        """One self-contained HTML page on the model and this solution, also written to `path` if that is given."""
+        from karush.files import write_atomically
+        from karush.report import report_html
+
+        page = report_html(self)
+        if path is not None:
+            write_atomically(path, page)
+        return page
+
+    def __str__(self) -> str:
+        from karush.terminal import solution_text
+
+        return solution_text(self)
+
+    __repr__ = __str__
