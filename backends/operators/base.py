@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from karush.function import Array
 
 # Rows of a dense matrix are worked on in pieces of about this many entries, which stay in cache.
 CHUNK_ENTRIES = 1 << 17
+# A sparse Gram matrix that takes this many multiplications is worth loading compiled code for.
+COMPILED_FROM = 200_000
 
 
 def to_dense(matrix: Any) -> Array:
@@ -18,7 +22,7 @@ def to_dense(matrix: Any) -> Array:
 
 
 def scale_rows(scale: float | Array, array: Any) -> Any:
-    if np.ndim(scale) == 0 or array.ndim == 1:
+    if array.ndim == 1 or np.ndim(scale) == 0:
         return scale * array
     return array * np.reshape(scale, (-1, 1))
 
@@ -68,6 +72,24 @@ class Operator:
         matrix = self.explicit()
         return matrix.T @ scale_rows(weights, matrix)
 
+    def gram_diagonal(self, weights: Array) -> Array:
+        """The diagonal of `gram`."""
+        return Matrix(self.explicit()).gram_diagonal(weights)
+
+    def rows(self, indices: Array) -> Operator | None:
+        """A copy of these rows, or None where they cannot be had cheaply."""
+        return None
+
+    @property
+    def is_selection(self) -> bool:
+        """Whether no row has more than one entry, so that `gram` is diagonal."""
+        return self.shape[1] == 1
+
+    @property
+    def gram_work(self) -> float:
+        """About how many multiplications `gram` takes."""
+        return self.entries**2 / max(1, 2 * self.shape[0])
+
 
 class Matrix(Operator):
     """A dense or a sparse array, held without a copy."""
@@ -101,6 +123,48 @@ class Matrix(Operator):
             return sum((np.abs(self.array[:, piece]) @ v[piece] for piece in pieces), np.zeros(()))
         return np.concatenate([np.abs(self.array[piece]) @ v for piece in row_chunks(*self.shape)])
 
+    def gram(self, weights: Array) -> Any:
+        if self.is_sparse:
+            return self._sparse_gram(weights)
+        rows, columns = self.shape
+        roots = np.sqrt(weights)[:, None]
+        if self.entries > CHUNK_ENTRIES and roots.min() == roots.max() and self.array.flags.forc:
+            return weights[0] * (self.array.T @ self.array)
+        # NumPy sees that a product is symmetric, and takes half the time, only if both sides share their memory.
+        step = max(CHUNK_ENTRIES // max(1, columns), min(4 * columns, rows // 4 + 1))
+        pieces = (self.array[start : start + step] * roots[start : start + step] for start in range(0, rows or 1, step))
+        return reduce(iadd, (piece.T @ piece for piece in pieces))
+
+    def _sparse_gram(self, weights: Array) -> Any:
+        if self.gram_work < max(COMPILED_FROM, self.shape[1] ** 2 / 8):
+            return super().gram(weights)
+        from karush.backends.operators.sparse_gram import dense_gram
+
+        return dense_gram(self._by_rows.indptr, self._by_rows.indices, self._by_rows.data, weights, self.shape[1])
+
+    @cached_property
+    def _by_rows(self) -> Any:
+        return self.array.tocsr()
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        if self.is_sparse:
+            return self._squares_transposed @ weights
+        return np.einsum("ij,ij,i->j", self.array, self.array, weights)
+
+    @cached_property
+    def _squares_transposed(self) -> Any:
+        matrix = self._by_rows
+        return scipy.sparse.csc_array((matrix.data**2, matrix.indices, matrix.indptr), self.shape[::-1])
+
+    def rows(self, indices: Array) -> Operator:
+        return Matrix((self._by_rows if self.is_sparse else self.array)[indices])
+
+    @cached_property
+    def is_selection(self) -> bool:
+        if not self.is_sparse or self.entries > self.shape[0]:
+            return self.shape[1] == 1
+        return bool(np.diff(self._by_rows.indptr).max(initial=0) <= 1)
+
 
 class Diagonal(Operator):
     def __init__(self, values: Array) -> None:
@@ -123,6 +187,13 @@ class Diagonal(Operator):
 
     def magnitude(self, v: Array) -> Array:
         return scale_rows(np.abs(self.values), v)
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        return weights * self.values**2
+
+    @property
+    def is_selection(self) -> bool:
+        return True
 
 
 class Scaled(Operator):
@@ -159,3 +230,15 @@ class Scaled(Operator):
 
     def gram(self, weights: Array) -> Any:
         return scale_rows(self.right, self.inner.gram(weights * self.left**2)) * self.right
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        return self.inner.gram_diagonal(weights * self.left**2) * self.right**2
+
+    def rows(self, indices: Array) -> Operator | None:
+        inner = self.inner.rows(indices)
+        left = self.left[indices] if isinstance(self.left, np.ndarray) and self.left.ndim else self.left
+        return inner and Scaled(left, inner, self.right)
+
+    @property
+    def is_selection(self) -> bool:
+        return self.inner.is_selection

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from karush.backends.operators.base import Operator, to_dense
+from karush.backends.operators.base import Diagonal, Operator, to_dense
 from karush.function import Array
 
 
@@ -39,6 +39,25 @@ class Product(Operator):
 
     def magnitude(self, v: Array) -> Array:
         return self.outer.magnitude(self.inner.magnitude(v))
+
+    def gram(self, weights: Array) -> Any:
+        if self.inner.shape[0] ** 2 > self.outer.entries:
+            return super().gram(weights)
+        inner = self.inner.explicit()
+        return inner.T @ self.outer.gram(weights) @ inner
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        if self.inner.is_selection and self.inner.T.is_selection or self.outer.is_selection:
+            return self.inner.gram_diagonal(self.outer.gram_diagonal(weights))
+        return super().gram_diagonal(weights)
+
+    def rows(self, indices: Array) -> Operator | None:
+        outer = self.outer.rows(indices)
+        return outer and Product(outer, self.inner)
+
+    @property
+    def is_selection(self) -> bool:
+        return self.outer.is_selection and self.inner.is_selection
 
 
 class Total(Operator):
@@ -76,7 +95,10 @@ class Kronecker(Operator):
 
     def _through(self, on_left: Any, on_right: Any, v: Array) -> Array:
         if v.ndim == 2:
-            return np.column_stack([self._through(on_left, on_right, column) for column in v.T])
+            (rows, down), (columns, across), count = self.left.shape, self.right.shape, v.shape[1]
+            half = on_left(v.reshape(down, across * count)).reshape(rows, across, count)
+            whole = on_right(half.swapaxes(0, 1).reshape(across, rows * count))
+            return whole.reshape(columns, rows, count).swapaxes(0, 1).reshape(rows * columns, count)
         return on_right(on_left(v.reshape(self.left.shape[1], self.right.shape[1])).T).T.ravel()
 
     def __matmul__(self, v: Array) -> Array:
@@ -103,6 +125,16 @@ class Kronecker(Operator):
     def magnitude(self, v: Array) -> Array:
         return self._through(self.left.magnitude, self.right.magnitude, v)
 
+    def gram_diagonal(self, weights: Array) -> Array:
+        by_left = [self.left.gram_diagonal(column) for column in weights.reshape(self.left.shape[0], -1).T]
+        if isinstance(self.right, Diagonal):
+            return (np.array(by_left).T * self.right.values**2).ravel()
+        return np.concatenate([self.right.gram_diagonal(row) for row in np.array(by_left).T])
+
+    @property
+    def is_selection(self) -> bool:
+        return self.left.is_selection and self.right.is_selection
+
 
 class Blocks(Operator):
     """Operators side by side, each on its own slice of x and zero elsewhere. The slices are disjoint and in order."""
@@ -118,6 +150,21 @@ class Blocks(Operator):
     @property
     def T(self) -> Operator:
         return _Stacked(self)
+
+    def add_transposed(self, u: Array, total: Array) -> None:
+        """total += A' u, in place."""
+        for columns, part in self.parts:
+            total[columns] += part.T @ u
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        result = np.zeros(self.shape[1])
+        for columns, part in self.parts:
+            result[columns] = part.gram_diagonal(weights)
+        return result
+
+    def rows(self, indices: Array) -> Blocks | None:
+        parts = [(columns, taken) for columns, part in self.parts if (taken := part.rows(indices))]
+        return Blocks((len(indices), self.shape[1]), parts) if len(parts) == len(self.parts) else None
 
     def explicit(self) -> Any:
         if 4 * self.entries > self.shape[0] * self.shape[1]:

@@ -1,0 +1,99 @@
+"""The pieces A' S A that a Newton matrix is made of."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from karush.backends.operators import Blocks, Operator
+from karush.function import Array, Hessian
+
+
+class Curvature(NamedTuple):
+    """matrix' stiffness matrix. A vector stands for a diagonal stiffness, and None for an infinite one: an equality."""
+
+    matrix: Blocks
+    stiffness: Array | Operator | None
+
+    def resist(self, move: Array) -> Array:
+        """stiffness times move."""
+        assert self.stiffness is not None
+        return self.stiffness * move if isinstance(self.stiffness, np.ndarray) else self.stiffness @ move
+
+
+class GroupHessian(Operator):
+    """The block-diagonal Hessian of weight . f(Z), for a function of several entries."""
+
+    def __init__(self, hessian: Hessian, weight: Array, width: int) -> None:
+        column = weight[:, None]
+        self.hessian = Hessian(
+            None if hessian.diagonal is None else column * hessian.diagonal,
+            None if hessian.downdate is None else np.sqrt(column) * hessian.downdate,
+            None if hessian.blocks is None else column[:, :, None] * hessian.blocks,
+            None if hessian.congruence is None else np.sqrt(weight[0]) * hessian.congruence,
+        )
+        self.groups, self.width = len(weight), width
+        self.shape = (self.groups * width,) * 2
+
+    def __matmul__(self, v: Array) -> Array:
+        if v.ndim == 2:
+            return np.array([self @ column for column in v.T]).T
+        return self.hessian.apply(v.reshape(self.groups, self.width)).ravel()
+
+    @property
+    def T(self) -> Operator:
+        return self
+
+    def explicit(self) -> Any:
+        hessian, within = self.hessian, np.arange(self.width)
+        blocks = np.zeros((self.groups, self.width, self.width))
+        if hessian.diagonal is not None:
+            blocks[:, within, within] = hessian.diagonal
+        if hessian.downdate is not None:
+            blocks -= hessian.downdate[:, :, None] * hessian.downdate[:, None, :]
+        if hessian.blocks is not None:
+            blocks += hessian.blocks
+        if hessian.congruence is not None:
+            blocks += np.kron(hessian.congruence, hessian.congruence)
+        positions = np.arange(self.groups + 1)
+        return scipy.sparse.bsr_array((blocks, positions[:-1], positions), self.shape).tocsr()
+
+    def diagonal(self) -> Array:
+        hessian, total = self.hessian, np.zeros((self.groups, self.width))
+        if hessian.diagonal is not None:
+            total += hessian.diagonal
+        if hessian.downdate is not None:
+            total -= hessian.downdate**2
+        if hessian.blocks is not None:
+            total += np.einsum("gww->gw", hessian.blocks)
+        if hessian.congruence is not None:
+            total += np.outer(hessian.congruence.diagonal(), hessian.congruence.diagonal()).ravel()
+        return np.maximum(total.ravel(), 0.0)
+
+    @property
+    def entries(self) -> int:
+        return self.groups * self.width**2
+
+    @property
+    def work(self) -> int:
+        return self.entries if self.hessian.blocks is not None else 8 * self.shape[0]
+
+
+def stiffness_of(hessian: Hessian, weight: Array, width: int) -> Array | Operator:
+    """The Hessian of weight . f(Z): a vector where it is diagonal."""
+    if hessian.downdate is None and hessian.blocks is None and hessian.congruence is None:
+        if hessian.diagonal is None:
+            return np.zeros(len(weight) * width)
+        return _finite((weight[:, None] * hessian.diagonal).ravel())
+    whole = GroupHessian(hessian, weight, width)
+    return _finite(whole.diagonal()) if width == 1 else whole
+
+
+def _finite(diagonal: Array) -> Array:
+    """An infinite curvature, as of |z|^1.5 at zero, would hold its entry still for ever."""
+    if diagonal.max(initial=0.0) < np.inf:
+        return diagonal
+    known = np.isfinite(diagonal)
+    return np.where(known, diagonal, diagonal[known].max(initial=0.0) or 1.0)

@@ -1,0 +1,134 @@
+"""The smooth part of a Program's objective at a point, and along a line through it.
+
+A point keeps the argument of every term, so a line search costs one product with the data however many steps it tries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from karush.backends.linalg.curvature import Curvature, stiffness_of
+from karush.backends.operators import Diagonal
+from karush.backends.program import Affine, Program, Term
+from karush.function import Array
+
+
+def is_square(term: Term) -> bool:
+    """Whether the term is a weighted sum of squares."""
+    piecewise = term.function.piecewise
+    return (
+        piecewise is not None
+        and piecewise.softness > 0
+        and isinstance(piecewise.lower, float)
+        and isinstance(piecewise.upper, float)
+        and piecewise.lower == -np.inf
+        and piecewise.upper == np.inf
+    )
+
+
+def square_weights(term: Term) -> Array:
+    """h such that a sum of squares is h . z^2 / 2."""
+    assert term.function.piecewise is not None
+    return term.weight / term.function.piecewise.softness
+
+
+class Smooth:
+    """The linear cost, the quadratics and the given terms (by default, all the smooth ones)."""
+
+    def __init__(self, program: Program, terms: Sequence[Term] | None = None) -> None:
+        self.program = program
+        self.terms = [term for term in program.terms if term.function.smooth] if terms is None else list(terms)
+        self.quadratics = program.quadratics
+        # Lists of arguments, moves, slopes and curvatures all follow this order: terms, then quadratics.
+        self.affines: list[Affine] = [piece.argument for piece in (*self.terms, *self.quadratics)]
+
+    def at(self, x: Array) -> Point:
+        is_origin = not x.any()
+        return Point(self, x, [affine.offset if is_origin else affine(x) for affine in self.affines])
+
+
+class Point:
+    """Everything is worked out on first use. Outside the domain the value is infinite."""
+
+    def __init__(self, smooth: Smooth, x: Array, arguments: list[Array], products: list[Array] | None = None) -> None:
+        self.smooth, self.x, self.arguments = smooth, x, arguments
+        count = len(smooth.terms)
+        self.grouped = [(term, z.reshape(term.groups, -1)) for term, z in zip(smooth.terms, arguments)]
+        if products is None:
+            products = [quadratic.form @ z for quadratic, z in zip(smooth.quadratics, arguments[count:])]
+        self.products = products
+
+    @cached_property
+    def value(self) -> float:
+        program = self.smooth.program
+        total = program.linear @ self.x + program.constant
+        for term, z in self.grouped:
+            total += term.weight @ term.function.value(z)
+        for z, product in zip(self.arguments[len(self.grouped) :], self.products):
+            total += z @ product / 2
+        return float(total) if total == total else np.inf
+
+    @cached_property
+    def slopes(self) -> list[Array]:
+        """The gradient with respect to each argument."""
+        return [(term.weight[:, None] * term.function.gradient(z)).ravel() for term, z in self.grouped] + self.products
+
+    @cached_property
+    def gradient(self) -> Array:
+        total = self.smooth.program.linear.copy()
+        for affine, slope in zip(self.smooth.affines, self.slopes):
+            affine.matrix.add_transposed(slope, total)
+        return total
+
+    @cached_property
+    def curvatures(self) -> list[Curvature]:
+        found = [
+            Curvature(term.argument.matrix, stiffness_of(term.function.hessian(z), term.weight, z.shape[1]))
+            for term, z in self.grouped
+        ]
+        for quadratic in self.smooth.quadratics:
+            form = quadratic.form
+            found.append(Curvature(quadratic.argument.matrix, form.values if isinstance(form, Diagonal) else form))
+        return found
+
+    def hessian_times(self, v: Array) -> Array:
+        total = np.zeros(len(v))
+        for piece in self.curvatures:
+            piece.matrix.add_transposed(piece.resist(piece.matrix @ v), total)
+        return total
+
+    def along(self, direction: Array, moves: list[Array] | None = None) -> Line:
+        """`moves` is how each argument changes with the direction, where that is already known."""
+        if moves is None:
+            moves = [affine.matrix @ direction for affine in self.smooth.affines]
+        return Line(self, direction, moves)
+
+
+class Line:
+    def __init__(self, origin: Point, direction: Array, moves: list[Array]) -> None:
+        self.origin, self.direction, self.moves = origin, direction, moves
+        smooth = origin.smooth
+        self._turns = [quadratic.form @ move for quadratic, move in zip(smooth.quadratics, moves[len(smooth.terms) :])]
+
+    def at(self, step: float) -> Point:
+        origin = self.origin
+        return Point(
+            origin.smooth,
+            origin.x + step * self.direction,
+            [z + step * move for z, move in zip(origin.arguments, self.moves)],
+            [product + step * turn for product, turn in zip(origin.products, self._turns)],
+        )
+
+    def slope(self, point: Point) -> float:
+        """The derivative along the line at one of its points."""
+        linear = point.smooth.program.linear @ self.direction
+        return float(linear + sum(slope @ move for slope, move in zip(point.slopes, self.moves)))
+
+    def bend(self, point: Point) -> float:
+        """The second derivative along the line at one of its points."""
+        count = len(point.grouped)
+        pushes = [piece.resist(move) for piece, move in zip(point.curvatures[:count], self.moves)] + self._turns
+        return float(sum(push @ move for push, move in zip(pushes, self.moves)))
