@@ -12,11 +12,16 @@ from karush.dsl.atoms.base import Atom, Conjugate, Entrywise, MatrixFunction, Re
 from karush.dsl.atoms.derivatives import Clip, MaxMask, Sigmoid, SignedPower, Signum, Softmax, Step, TopMask, Unit
 from karush.dsl.atoms.entropy import Entr, KlDiv, RelEntr
 from karush.dsl.atoms.exponential import Exp, ExpPerspective, Log
+from karush.dsl.atoms.extremes import Max, Maximum, Min, Minimum, SumLargest
+from karush.dsl.atoms.geometric_mean import GeoMean, PowerProduct, RootProduct
 from karush.dsl.atoms.log_sum_exp import LogSumExp
+from karush.dsl.atoms.matrix_norms import NuclearNorm, Polar, SpectralNorm, TopSingular
 from karush.dsl.atoms.norm import Norm
 from karush.dsl.atoms.piecewise import Abs, Huber, Pos
 from karush.dsl.atoms.power import AbsPower, Power, PowerPerspective, Sqrt
 from karush.dsl.atoms.softplus import Softplus
+from karush.dsl.atoms.square_over import QuadOverLin, SquareOver
+from karush.dsl.atoms.symmetric import Det, LambdaMax, LambdaMin, LogDet, LogDetPerspective, MatrixFrac, TopProjector
 
 for _module in iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")

@@ -142,6 +142,10 @@ class AlongAxis(Node):
         axis = NUMPY_AXIS[self.axis]
         return self.template.replace(", AXIS", "" if axis is None else f", axis={axis}")
 
+    @property
+    def group_size(self) -> Node:
+        return Sum(self.args[0], axis=self.axis).count_reduced
+
     def summed(self, entries: Node) -> Node:
         """One total per group, of an array shaped like the first argument."""
         return Sum(entries, axis=self.axis) if entries.shape else entries

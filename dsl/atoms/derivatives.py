@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from karush.dsl import atoms
-from karush.dsl.algebra import broadcast_shape, gather, reduced_shape
+from karush.dsl.algebra import NUMPY_AXIS, broadcast_shape, gather, reduced_shape
 from karush.dsl.arrays import Zeros
 from karush.dsl.atoms.base import AlongAxis
 from karush.dsl.atoms.settings import folded, literal
@@ -58,7 +58,8 @@ class Step(Mask, PerEntry):
 class MaxMask(Mask, PerGroup):
     name = "max_mask"
     summary = "1 at the largest entry, shared among ties, and 0 elsewhere; also by rows or cols; in derivatives"
-    template = "({0} == np.max({0}, AXIS, keepdims=True)) / np.sum({0} == np.max({0}, AXIS, keepdims=True), AXIS, keepdims=True)"
+    _largest = "({0} == np.max({0}, AXIS, keepdims=True))"
+    template = f"{_largest} / np.sum({_largest}, AXIS, keepdims=True)"
 
 
 class TopMask(Mask, PerGroup):
@@ -66,7 +67,7 @@ class TopMask(Mask, PerGroup):
     summary = "top_mask(x, k): 1 at the k largest entries, and 0 elsewhere; in derivatives"
 
     def numpy(self) -> str:
-        axis = {None: None, "rows": 1, "cols": 0}[self.axis]
+        axis = NUMPY_AXIS[self.axis]
         return (
             f"np.clip({{1}} - np.argsort(np.argsort(-{{0}}, axis={axis}), axis={axis}), 0, 1).reshape(np.shape({{0}}))"
         )
