@@ -88,6 +88,38 @@ class Square(Function):
         return square_over_form(cones, z, 1.0)
 
 
+class SquaredHinge(Function):
+    """[z]_+^2. It is smooth although its inner atom is not, so the lowering fuses the two."""
+
+    smooth = True
+    degree = 2.0
+    piecewise = Piecewise(0.0, np.inf, 0.5)
+    smoothness = 2.0
+
+    def value(self, z: Array) -> Array:
+        return np.square(np.maximum(z[:, 0], 0))
+
+    def gradient(self, z: Array) -> Array:
+        return 2 * np.maximum(z, 0)
+
+    def hessian(self, z: Array) -> Hessian:
+        return Hessian(2.0 * (z > 0))
+
+    def conjugate(self, u: Array) -> tuple[Array, Array]:
+        return Square().conjugate(np.maximum(u, 0))
+
+    def prox(self, z: Array, step: Array) -> Array:
+        return np.where(z > 0, z / (1 + 2 * step), z)
+
+    def recession(self, direction: Array) -> tuple[Array, Array]:
+        return np.minimum(direction, 0), np.zeros(len(direction))
+
+    def cone_form(self, cones: Cones, z: Any) -> Any:
+        above = cones.variable(*z.shape)
+        cones.nonnegative(above - z)
+        return Square().cone_form(cones, above)
+
+
 class HuberLoss(Function):
     smooth = True
     smoothness = 2.0
