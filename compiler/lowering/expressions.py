@@ -14,14 +14,15 @@ from karush.compiler.lowering.forms import Bend, Bowl, Form, Pairs, Source, arra
 from karush.compiler.lowering.linear import Constants, lower_linear, lower_product, summation
 from karush.compiler.lowering.quadratics import assemble, root, symmetric_part
 from karush.dsl.algebra import Bilinear, Div, Dot, Linear, MatMul, Mul, Outer, Transpose, quoted
-from karush.dsl.atoms import Abs, Maximum, Minimum, Norm, Pos, Power
+from karush.dsl.atoms import Maximum, Minimum, Norm, Pos, Power
 from karush.dsl.atoms.base import Atom, Entrywise, MatrixFunction, Reduction
+from karush.dsl.atoms.piecewise import Absolute, Hinge, Square, SquaredHinge
 from karush.dsl.nodes import Node, Symbol
 from karush.dsl.problem import Problem
 from karush.errors import ConvexityError, DataError, ShapeError
 from karush.function import Function
 
-ABS, POS, SQUARE = Abs(0).function()[0], Pos(0).function()[0], Power(0, 2).function(2.0)[0]
+ABS, POS, SQUARE, SQUARED_HINGE = Absolute(), Hinge(), Square(), SquaredHinge()
 ASYMMETRY = 1e-7
 
 
@@ -30,6 +31,16 @@ def triangle_positions(order: int) -> Any:
     rows, columns = np.indices((order, order))
     high, low = np.maximum(rows, columns), np.minimum(rows, columns)
     return (high * (high + 1) // 2 + low).ravel()
+
+
+def _inside(form: Form, kind: type[Function]) -> Form | None:
+    """z, where the form is f(z) plus a constant for a positively homogeneous f of this kind."""
+    if len(form.parts) != 1:
+        return None
+    ((source, part),) = form.parts.items()
+    if isinstance(source, Bend) and isinstance(source.function, kind) and isinstance(part, Diagonal):
+        return source.argument.times(part.values) if (part.values >= 0).all() else None
+    return None
 
 
 class Lowering:
@@ -117,6 +128,10 @@ class Lowering:
             return operands[0]
         if isinstance(atom, Power) and self._in_polynomial and np.all(settings[0] == 2):
             return Form.of(Pairs(size, operands[0], operands[0]))
+        if isinstance(atom, Power) and np.all(settings[0] == 2) and not operands[0].offset.any():
+            for inner, fused in ((Hinge, SQUARED_HINGE), (Absolute, SQUARE)):
+                if (argument := _inside(operands[0], inner)) is not None:
+                    return self._bend(fused, argument, size, atom)
         if isinstance(atom, Norm) and settings[0] == 1:
             adder = summation(self.evaluate.shape(atom.args[0]), atom.options["axis"])
             return self._bend(ABS, operands[0], operands[0].size, atom).mapped(adder)
@@ -158,14 +173,11 @@ class Lowering:
         return Form.of(Bend(groups, function, self.affine(argument), node))
 
     def _positive_part(self, form: Form, node: Node) -> Form:
-        if len(form.parts) == 1 and (form.offset <= 0).all():
-            ((source, part),) = form.parts.items()
-            is_absolute = isinstance(source, Bend) and source.function.piecewise == ABS.piecewise
-            if isinstance(source, Bend) and is_absolute and isinstance(part, Diagonal) and (part.values >= 0).all():
-                # [|r| - eps]_+ is a hinge on each side of the tube, and needs no stand-in.
-                sides = (source.argument.times(sign * part.values) + Form({}, form.offset) for sign in (1, -1))
-                above, below = (self._bend(POS, side, form.size, node) for side in sides)
-                return above + below
+        residual = _inside(form, Absolute)
+        if residual is not None and (form.offset <= 0).all():
+            # [|r| - eps]_+ is a hinge on each side of the tube, and needs no stand-in.
+            above, below = (self._bend(POS, r + Form({}, form.offset), form.size, node) for r in (residual, -residual))
+            return above + below
         return self._bend(POS, form, form.size, node)
 
     def require_symmetric(self, form: Form, node: Node) -> None:

@@ -6,17 +6,18 @@ import numpy as np
 
 from karush.backends.program import Affine, Candidate, Constraint, Program, Term
 from karush.compiler.lowering.compose import multiple
-from karush.compiler.lowering.expressions import POS
+from karush.compiler.lowering.expressions import POS, SQUARE, SQUARED_HINGE
 from karush.compiler.reductions.blocks import Reduction, Removal, Uses, combined, diagonal_on, rescaled, slope_of
 from karush.function import Array
 
 
 def eliminate_slack(program: Program, block: slice) -> Reduction | None:
     cost, floor = program.linear[block], program.lower[block]
-    if np.isfinite(program.upper[block]).any() or not (cost > 0).all():
-        return None
     uses = Uses.of(program, block)
-    if uses is None or uses.terms or not 1 <= len(uses.constraints) <= 2:
+    if uses is None or not 1 <= len(uses.constraints) <= 2 or np.isfinite(program.upper[block]).any():
+        return None
+    is_squared = len(uses.terms) == 1 and not cost.any() and _is_own_square(uses.terms[0], block) and (floor <= 0).all()
+    if not (is_squared or (not uses.terms and (cost > 0).all())):
         return None
     removal, supports = Removal(program, block), []
     for constraint in uses.constraints:
@@ -24,6 +25,8 @@ def eliminate_slack(program: Program, block: slice) -> Reduction | None:
         if constraint.kind != "inequality" or constraint.terms or coefficients is None or (coefficients > 0).any():
             return None
         supports.append((constraint, -coefficients, removal.solved_for_block(constraint.affine, coefficients)))
+    if is_squared:
+        return _squared(removal, supports[0], uses.terms[0]) if len(supports) == 1 else None
     if np.isfinite(floor).all() and (len(supports) == 1 or _never_both_above(supports[0][2], supports[1][2], floor)):
         return _above_floor(removal, supports, cost, floor)
     if len(supports) == 2 and not np.isfinite(floor).any():
@@ -66,6 +69,28 @@ def _above_floor(removal: Removal, supports: list[Support], cost: Array, floor: 
         return start
 
     return Reduction(program, restore, forward)
+
+
+def _is_own_square(term: Term, block: slice) -> bool:
+    is_alone = len(term.argument.matrix.parts) == 1 and not term.argument.offset.any()
+    return is_alone and term.function.piecewise == SQUARE.piecewise and diagonal_on(term.argument, block) is not None
+
+
+def _squared(removal: Removal, support: Support, square: Term) -> Reduction:
+    constraint, scale, argument = support
+    hinge = Term(
+        SQUARED_HINGE, argument, square.weight * np.square(np.asarray(diagonal_on(square.argument, removal.block)))
+    )
+    program = removal.program([constraint, square], None, [hinge])
+
+    def restore(candidate: Candidate) -> Candidate:
+        whole = removal.restored(candidate, np.maximum(argument(candidate.x), 0.0))
+        pull = np.maximum(slope_of(hinge, candidate), 0.0)
+        whole.multipliers[constraint] = pull / scale
+        whole.slopes[square] = (pull / diagonal_on(square.argument, removal.block))[:, None]
+        return whole
+
+    return Reduction(program, restore, removal.forwarded)
 
 
 def _larger_of_two(removal: Removal, supports: list[Support], cost: Array) -> Reduction:

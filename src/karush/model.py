@@ -12,12 +12,14 @@ from typing import Any
 
 from karush.compiler.binding import as_arrays
 from karush.compiler.convexity import Analysis, analyse
+from karush.compiler.router import Router
 from karush.derivations import Derivations
 from karush.dsl.elaborate import NeedsData, elaborate, signature
 from karush.dsl.printing import to_latex, to_text
 from karush.dsl.problem import Problem
 from karush.dsl.syntax import canonical_name, parse
-from karush.errors import DataError, KarushError
+from karush.errors import ConvexityError, DataError, KarushError
+from karush.explanation import Explanation
 from karush.instance import Instance
 from karush.options import OPTION_NAMES, Options
 from karush.solution import Solution
@@ -89,6 +91,22 @@ class Model(Derivations):
         if self.analysis.error:
             raise self.analysis.error
         return self.analysis
+
+    def explain(self, data: Data | None = None, /, **named: Any) -> Explanation:
+        """Why the model is convex and, given its data, which back end would solve it and why."""
+        given, options = _split(data, named)
+        if not given and not self.has_all_data:
+            return Explanation(self.analysis, [])
+        try:
+            instance = self.instance(given)
+        except ConvexityError:
+            analysis = self._compiled(self.data | as_arrays(given))[1]
+            if analysis.error is None:
+                raise
+            return Explanation(analysis, [])
+        return Explanation(
+            instance.analysis, Router(instance.lowered.program, options.request({}).settings.tol).survey()
+        )
 
     def solve(self, data: Data | None = None, /, **named: Any) -> Solution:
         """Solve with this data, given as a mapping or by keyword.
