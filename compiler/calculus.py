@@ -1,0 +1,100 @@
+"""Derivatives of a scalar expression, by reverse accumulation over each operation's `pullback`.
+
+Nothing here needs convexity. `known` lends its declarations: symmetric variables, labels in {-1, 1} and signs.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from karush.compiler.hessian import matrix_of
+from karush.compiler.simplify import simplify
+from karush.dsl.algebra import Add, Dot, Sum, quoted
+from karush.dsl.arrays import Vec
+from karush.dsl.atoms import AbsPower, Norm, Power
+from karush.dsl.atoms.derivatives import zeros
+from karush.dsl.atoms.settings import literal
+from karush.dsl.nodes import Node, Number, Symbol, substitute, transform, walk
+from karush.dsl.problem import Declaration, Problem
+from karush.errors import KarushError
+
+
+def gradient(expression: Node, variable: Symbol, known: Problem | None = None) -> Node:
+    """Shaped like the variable, and symmetric if that is. Where an atom has a kink, it is one subgradient."""
+    found = _accumulate(expression, variable)
+    if _is_symmetric(variable, known):
+        tidy = simplify(found, known)
+        return tidy if simplify(tidy.T, known) == tidy else simplify((tidy + tidy.T) / 2, known)
+    return simplify(found, known)
+
+
+def hessian_product(expression: Node, variable: Symbol, direction: Node, known: Problem | None = None) -> Node:
+    """The Hessian times a direction that is shaped like the variable and is held fixed."""
+    stand_in = _direction_of(variable)
+    bent = gradient(Dot(gradient(expression, variable, known), stand_in), variable, _with_direction(known, variable))
+    return simplify(substitute(bent, {stand_in: direction}), known)
+
+
+def hessian(expression: Node, variable: Symbol, other: Symbol | None = None, known: Problem | None = None) -> Node:
+    """Rows follow `variable` and columns `other`; a scalar has no axis, and a matrix W stands for vec(W).
+
+    For a symmetric variable, it gives the second derivative along symmetric directions.
+    """
+    other = variable if other is None else other
+    if other.shape and not variable.shape:
+        return hessian(expression, other, variable, known)
+    direction = _direction_of(other) if other.shape else Number(1)
+    slope = simplify(_accumulate(expression, other), known)
+    bent = simplify(_accumulate(Dot(slope, direction), variable), _with_direction(known, other))
+    if isinstance(direction, Symbol):
+        return simplify(matrix_of(bent, direction), known)
+    return simplify(Vec(bent), known) if bent.rank == 2 else bent
+
+
+def _direction_of(variable: Symbol) -> Symbol:
+    return Symbol("(direction)", variable.shape, is_variable=True)  # no model can hold this name
+
+
+def _is_symmetric(variable: Symbol, known: Problem | None) -> bool:
+    return known is not None and any(each.symbol == variable and each.structure for each in known.variables)
+
+
+def _with_direction(known: Problem | None, variable: Symbol) -> Problem | None:
+    if known is None or not _is_symmetric(variable, known):
+        return known
+    return replace(known, variables=(*known.variables, Declaration(_direction_of(variable), structure="symmetric")))
+
+
+def _differentiable(node: Node) -> Node:
+    """||x||_p^p as a sum, which is smooth at zero; and an atom that wraps an expression as that expression."""
+    if hasattr(node, "expression"):
+        return transform(node.expression, _differentiable)
+    if isinstance(node, Power | AbsPower) and isinstance(norm := node.args[0], Norm):
+        (x, p), exponent = norm.args, node.args[1]
+        if p == exponent or (literal(p) is not None and literal(p) == literal(exponent)):
+            return norm.summed(Power(x, 2) if literal(p) == 2 else AbsPower(x, p))
+    return node
+
+
+def _accumulate(expression: Node, variable: Symbol) -> Node:
+    """The gradient of the sum of the entries, before any tidying."""
+    root = transform(Sum(expression) if expression.shape else expression, _differentiable)
+    weights: dict[Node, list[Node]] = defaultdict(list, {root: [Number(1)]})
+    for node in reversed(list(walk(root))):
+        if variable.label not in node.variables:
+            continue
+        parts = weights[node][::-1]
+        weight = Add(*parts) if len(parts) > 1 else parts[0]
+        if node == variable:
+            return weight
+        for index, arg in reversed(list(enumerate(node.args))):
+            if variable.label in arg.variables:
+                weights[arg].append(_pulled_back(node, index, weight))
+    return zeros(variable.shape)
+
+
+def _pulled_back(node: Node, index: int, weight: Node) -> Node:
+    try:
+        return node.pullback(index, weight)
+    except NotImplementedError:
+        message = f"{quoted(node)} has no derivative with respect to {quoted(node.args[index])}."
+        raise KarushError(message, node.span, "That argument must be data.") from None

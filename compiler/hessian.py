@@ -1,0 +1,166 @@
+"""The matrix of an expression that is linear in one symbol. It turns a Hessian-vector product into the Hessian.
+
+A matrix is laid out by columns, as `vec` does. A scalar expression has one row, which is kept as a vector.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from math import prod
+
+import sympy
+
+from karush.dsl.algebra import Add, Div, MatMul, Mean, Mul, Neg, Outer, Sum, Transpose, spread
+from karush.dsl.arrays import (
+    Block,
+    Conv,
+    Cumsum,
+    Diag,
+    Diff,
+    Eye,
+    Index,
+    Kron,
+    Ones,
+    Range,
+    Rearrangement,
+    Reshape,
+    Stack,
+    Vec,
+)
+from karush.dsl.atoms.derivatives import zeros
+from karush.dsl.constants import Compare
+from karush.dsl.nodes import Dim, Node, Number, Size, Symbol
+
+Matrices = Callable[[Node], Node]
+
+
+def matrix_of(expression: Node, direction: Symbol) -> Node:
+    """M such that vec(expression) = M vec(direction)."""
+    width = _count(direction)
+
+    @cache
+    def matrix(node: Node) -> Node:
+        if node == direction:
+            return _eye(width)
+        moving = [k for k, arg in enumerate(node.args) if direction.label in arg.variables]
+        if not moving:
+            return zeros((_count(node), width) if node.shape else (width,))
+        if isinstance(node, Stack):
+            rows = [matrix(part) if part.shape else matrix(part).T for part in node.args]
+            return Block(*rows, widths=(1,) * len(rows))
+        parts = [_through(node, index, matrix) for index in moving]
+        return Add(*parts) if len(parts) > 1 else parts[0]
+
+    return matrix(expression)
+
+
+def _through(node: Node, index: int, matrix: Matrices) -> Node:
+    """The share of one argument in the matrix of `node`."""
+    arg = node.args[index]
+    if isinstance(node, Diff) and isinstance(arg, Stack) and arg.args == (Number(0), *arg.args[1:2], Number(0)):
+        middle = arg.args[1]  # this is the adjoint of diff, which reads better as one
+        return -(Diff(_eye(node.shape[0])).T @ (matrix(middle) if middle.shape else matrix(middle).T))
+    inner = matrix(arg)
+    if not node.shape:
+        slope = node.pullback(index, Number(1))
+        return inner.T @ _flat(slope) if arg.shape else slope * inner
+    if not arg.shape:
+        at_one = [Number(1) if k == index else _at_rest(node, other) for k, other in enumerate(node.args)]
+        return Outer(_flat(node.rebuilt(*at_one)), inner)
+    match node:
+        case Add():
+            return inner
+        case Neg():
+            return -inner
+        case Mul() | Div():
+            factor = node.args[1 - index] if isinstance(node, Mul) else 1 / node.args[1]
+            return _compose(Diag(_flat(factor)), inner) if factor.shape else factor * inner
+        case Index() | Diff() if arg.rank == 1:
+            return Diff(inner) if isinstance(node, Diff) else _rows(inner, node.args[1])
+        case Vec() | Reshape() if _count(node) == _count(arg):
+            return inner
+        case Transpose():
+            return inner if arg.rank == 1 else _rows(inner, Vec(_numbering(arg).T))
+        case Kron():
+            ones = [spread(Number(1), each.shape) for each in node.args]
+            scale = Kron(*(ones[k] if k == index else node.args[k] for k in (0, 1)))
+            copies = Kron(*(_numbering(arg) if k == index else ones[k] for k in (0, 1)))
+            return _compose(Diag(_flat(scale)), _rows(inner, _flat(copies)))
+    if isinstance(node, Rearrangement):
+        return _rearranged(node, index, inner)
+    return _compose(_own_matrix(node, index), inner)
+
+
+def _own_matrix(node: Node, index: int) -> Node:
+    """The matrix of an array operation in one of its array arguments."""
+    arg, other = node.args[index], node.args[-1 - index]
+    rows, cols = arg.shape[0], arg.shape[-1]
+    match node:
+        case MatMul() if index == 1:
+            return other if arg.rank == 1 else Kron(_eye(cols), other)
+        case MatMul():
+            return Kron(other.T, _eye(rows))
+        case Outer():
+            column = Reshape(other, Size(other.shape[0]), 1)
+            return Kron(_eye(rows), column) if index else Kron(column, _eye(rows))
+        case Sum():
+            by_rows = node.options["axis"] == "rows"
+            adder = Kron(Ones(1, Size(cols)), _eye(rows)) if by_rows else Kron(_eye(cols), Ones(1, Size(rows)))
+            return adder / node.count_reduced if isinstance(node, Mean) else adder
+        case Diff():
+            return Kron(_eye(cols), Diff(_eye(rows)))
+        case Cumsum():
+            places = spread(_numbering(arg), (rows, rows), "rows")
+            return Compare(places, places.T, test=">=")
+        case Conv():  # padded copies, cut into columns one entry shorter, slide down a step each
+            copies = Kron(Ones(Size(rows)), Stack(other, zeros(arg.shape)))
+            return Reshape(Index(copies, Range(1, Size(node.shape[0] * rows))), Size(node.shape[0]), Size(rows))
+    weight = Symbol("(weight)", node.shape, is_variable=True)
+    return matrix_of(node.pullback(index, weight), weight).T
+
+
+def _rearranged(node: Rearrangement, index: int, inner: Node) -> Node:
+    """Rearrange the entries' numbers, and pick those rows; number 0 picks a row of zeros."""
+    numbered = [_numbering(arg) if k == index else _at_rest(node, arg) for k, arg in enumerate(node.args)]
+    places = _flat(node.rebuilt(*numbered))
+    if isinstance(node, Index | Reshape | Vec):
+        return _rows(inner, places)
+    return _rows(Block(zeros((sympy.S.One, inner.shape[1])), inner, widths=(1, 1)), places + 1)
+
+
+def _at_rest(node: Node, arg: Node) -> Node:
+    """An argument as it is held while another moves: zero in a sum or a block, and itself in a product."""
+    return zeros(arg.shape) if isinstance(node, Add | Block) else arg
+
+
+def _compose(outer: Node, inner: Node) -> Node:
+    """outer @ inner, with neighbouring diagonal matrices, and neighbouring Kronecker products, made one."""
+    first, *rest = inner.args if isinstance(inner, MatMul) else (inner,)
+    merged: Node | None = outer if isinstance(first, Eye) else None
+    if isinstance(outer, Diag) and isinstance(first, Diag):
+        merged = Diag(outer.args[0] * first.args[0])
+    if isinstance(outer, Kron) and isinstance(first, Kron):
+        pairs = list(zip(outer.args, first.args))
+        if all(left.shape[1] == right.shape[0] for left, right in pairs):
+            merged = Kron(*(left @ right for left, right in pairs))
+    return outer @ inner if merged is None else merged @ rest[0] if rest else merged
+
+
+def _count(node: Node) -> Dim:
+    return sympy.expand(prod(node.shape)) if node.rank != 1 else node.shape[0]
+
+
+def _eye(size: Dim) -> Node:
+    return Eye(Size(size))
+
+
+def _flat(node: Node) -> Node:
+    return Vec(node) if node.rank == 2 else node
+
+
+def _numbering(node: Node) -> Node:
+    numbers = Range(1, Size(_count(node)))
+    return Reshape(numbers, *map(Size, node.shape)) if node.rank == 2 else numbers
+
+
+def _rows(matrix: Node, places: Node) -> Node:
+    return Index(matrix, places, Range(1, Size(matrix.shape[1])))
