@@ -1,34 +1,112 @@
-"""A kernel matrix that is computed a block at a time and never held whole."""
+"""A kernel matrix that is computed a tile at a time and never held whole."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from karush.backends.operators.base import Operator, row_chunks, to_dense
+from karush.backends.operators.base import Operator, to_dense
 from karush.function import Array
+
+# A tile of this side stays in cache. Sparse products have a high fixed cost, so theirs are larger.
+TILE_SIDE = 320
+SPARSE_TILE_SIDE = 1536
+# Sparse points get a dense working copy if at least this share of them is filled and the copy is this small.
+DENSE_SHARE = 0.02
+DENSE_COPY_ENTRIES = 1 << 24
+
+
+def _runs(count: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 class Kernel(Operator):
-    """k(X_i, X_j). `profile(inner, left_squares, right_squares)` turns inner products into kernel values in place."""
+    """k(X_i, X_j). `profile(inner, left_squares, right_squares)` turns inner products into kernel values in place.
+
+    It remembers its last product with a vector, and works out a nearby one from the difference alone.
+    """
 
     def __init__(self, points: Any, profile: Callable[[Array, Array, Array], Array]) -> None:
         self.points, self.profile, self.shape = points, profile, (points.shape[0],) * 2
-        self.squares = np.asarray((points * points).sum(axis=1))
+        self._last: tuple[Array, Array] | None = None
+
+    @cached_property
+    def _rows(self) -> Any:
+        if isinstance(self.points, np.ndarray):
+            return np.ascontiguousarray(self.points)
+        cells = self.points.shape[0] * self.points.shape[1]
+        is_worth_copying = cells <= min(DENSE_COPY_ENTRIES, self.points.nnz / DENSE_SHARE)
+        return self.points.toarray(order="C") if is_worth_copying else self.points.tocsr()
+
+    @cached_property
+    def squares(self) -> Array:
+        return np.asarray((self._rows * self._rows).sum(axis=1))
+
+    def subset(self, indices: Array, dtype: Any = np.float64) -> Kernel:
+        """The kernel of these points alone, worked out in the given precision."""
+        return Kernel(self._rows[indices].astype(dtype, copy=False), self.profile)
 
     def block(self, rows: Any, columns: Any) -> Array:
-        inner = to_dense(self.points[rows] @ self.points[columns].T)
+        inner = to_dense(self._rows[rows] @ self._rows[columns].T)
         return self.profile(inner, self.squares[rows], self.squares[columns])
 
-    def _product(self, v: Array, entrywise: Callable[[Array], Array]) -> Array:
-        used = np.flatnonzero(v if v.ndim == 1 else v.any(axis=1))
-        pieces = row_chunks(self.shape[0], len(used))
-        return np.concatenate([entrywise(self.block(piece, used)) @ v[used] for piece in pieces])
+    @property
+    def _side(self) -> int:
+        return TILE_SIDE if isinstance(self._rows, np.ndarray) else SPARSE_TILE_SIDE
+
+    def tiles(self, rows: Array, start: int = 0) -> Iterator[tuple[slice, Array]]:
+        """A few rows from column `start` on, as runs of columns with their values."""
+        left, squares = self._rows[rows], self.squares[rows]
+        step = max(self._side, self._side**2 // len(rows))
+        for first in range(start, self.shape[0], step):
+            run = slice(first, first + step)
+            yield run, self.profile(to_dense(left @ self._rows[run].T), squares, self.squares[run])
+
+    def _sweep(self, signed: Array, sizes: Array) -> Array:
+        """K signed beside |K| sizes, for matrices of columns. Each pair of points that is needed is visited once."""
+        weights, split = np.hstack([signed, sizes]), signed.shape[1]
+        is_used = weights.any(axis=1)
+        order = np.argsort(~is_used, kind="stable")
+        ordered, weights, used = self.subset(order), weights[order].T.copy(), int(is_used.sum())
+        total = np.zeros_like(weights)
+        for rows in _runs(used, self._side):
+            for columns, tile in ordered.tiles(np.arange(rows.start, rows.stop), rows.start):
+                mirrored = slice(max(rows.stop, columns.start), min(used, columns.stop))
+                within = slice(mirrored.start - columns.start, mirrored.stop - columns.start)
+                readings = [(slice(None), tile)]
+                if tile.min() < 0:
+                    readings = [(slice(split), tile), (slice(split, None), np.abs(tile))]
+                for kind, values in readings:
+                    total[kind, columns] += weights[kind, rows] @ values
+                    if mirrored.start < mirrored.stop:
+                        total[kind, rows] += weights[kind, mirrored] @ values[:, within].T
+        return total.T[np.argsort(order)]
+
+    def _pair(self, signed: Array, sizes: Array) -> Array:
+        """The two columns K signed and |K| sizes, from the last such pair if that is quicker and no less exact."""
+        wanted = np.column_stack([signed, sizes])
+        known, result = np.zeros_like(wanted), np.zeros_like(wanted)
+        if (last := self._last) is not None:
+            is_nearer = np.count_nonzero((wanted != last[0]).any(axis=1)) < np.count_nonzero(wanted.any(axis=1))
+            if is_nearer and (np.abs(last[0]).sum(axis=0) <= 2 * np.abs(wanted).sum(axis=0)).all():
+                known, result = last
+        change = wanted - known
+        if change.any():
+            result = result + self._sweep(change[:, :1], change[:, 1:])
+        self._last = wanted, result
+        return result
 
     def __matmul__(self, v: Array) -> Array:
-        return self._product(v, np.asarray)
+        return self._pair(v, np.abs(v))[:, 0].copy() if v.ndim == 1 else self._sweep(v, v[:, :0])
+
+    def magnitude(self, v: Array) -> Array:
+        if v.ndim == 2:
+            return self._sweep(v[:, :0], v)
+        last = self._last
+        return np.abs(self._pair(np.zeros(len(v)) if last is None else last[0][:, 0], v)[:, 1])
 
     @property
     def T(self) -> Operator:
@@ -40,9 +118,6 @@ class Kernel(Operator):
     @property
     def entries(self) -> int:
         return self.shape[0] ** 2
-
-    def magnitude(self, v: Array) -> Array:
-        return self._product(v, np.abs)
 
     def columns(self, indices: Array) -> Array:
         return self.block(slice(None), indices)

@@ -1,0 +1,13 @@
+"""What `smo` and `coordinate` share: a Program read as smooth losses plus a part that separates by variable."""
+
+import sys
+
+# Seconds, for the estimates that choose between methods.
+FLOP = 2.5e-11  # one operation inside a large BLAS call
+ENTRY = 6e-10  # one matrix entry inside a compiled loop
+CALL = 5e-5  # a handful of NumPy calls
+NUMBA_LOAD = 0.4
+
+
+def loading_time() -> float:
+    return 0.0 if "numba" in sys.modules else NUMBA_LOAD

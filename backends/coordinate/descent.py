@@ -1,0 +1,171 @@
+"""Proximal Newton on a growing working set: check every variable, model the losses on the urgent ones, and step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from karush.backends.boxed.progress import AIM, Patience, assess, relative_error
+from karush.backends.boxed.split import CENTRE, LINEAR, LOWER, RIDGE, UPPER, penalty, split_of
+from karush.backends.coordinate import sweeps
+from karush.backends.coordinate.columns import ONE, Store
+from karush.backends.coordinate.losses import loss_of
+from karush.backends.coordinate.model import Model
+from karush.backends.program import Candidate, Program
+from karush.backends.run import Run
+from karush.function import Array
+
+ROUNDS = 1000
+ROUTED_ROUNDS = 25
+FIRST_NEWCOMERS = 64
+# The share of its first gain at which a model is left, while the working set or the curvature may still change.
+ROUGH_SHARE = 1e-2
+# The sum of |entry slope| down a column, as a share of the product of their lengths.
+TYPICAL_OVERLAP = 0.2
+SUFFICIENT_DECREASE = 1e-3
+HALVINGS = 40
+VALUE_ROUNDING = 1e-14
+LEAST_DAMPING = 1e-12
+
+
+class Descent:
+    def __init__(self, program: Program, run: Run) -> None:
+        self.run, self.split = run, split_of(program)
+        self.table, self.group = self.split.table, self.split.group
+        start = self.table[CENTRE] if run.start is None else run.start.x
+        self.x = np.minimum(np.maximum(start, program.lower), program.upper)
+        self.losses = [loss_of(part, self.x) for part in (*self.split.quadratics, *self.split.smooth)]
+        self.stored = [loss for loss in self.losses if loss.is_stored]
+        self.store = Store.shared([loss.matrix for loss in self.stored], program.blocks, run.cache)
+        self.is_quadratic = not self.split.smooth
+        self.value = self.split.constant + penalty(self.table, self.group, self.x)
+        self.value += sum(loss.value(loss.z) for loss in self.losses)
+        # In a finite box the answer is seldom sparse, so all variables start in the working set.
+        is_boxed = not self.split.kinks and np.isfinite(self.table[UPPER] - self.table[LOWER]).all()
+        self.newcomers = program.size if is_boxed and len(self.stored) == len(self.losses) else FIRST_NEWCOMERS
+        self.damping, self.spent = LEAST_DAMPING, 0.0
+
+    def measure(self, tol: float) -> tuple[float, float]:
+        """Update the gradient and the urgencies. Returns the relative error and the duality gap."""
+        self.gradient = self.table[LINEAR] + self.table[RIDGE] * self.x
+        strength, others = 0.0, 0.0
+        for loss in self.losses:
+            slope = loss.slope()
+            force = loss.matrix.T @ slope
+            self.gradient += force
+            if loss.is_stored:
+                strength += slope @ slope
+            else:
+                others = others + np.abs(force)
+        spread = TYPICAL_OVERLAP * np.sqrt(strength) * self.store.norms + others
+        self.urgency, stationarity, gap = assess(
+            self.table, self.group, self.split.groups, self.x, self.gradient, spread, tol
+        )
+        return relative_error(stationarity, gap, self.value), gap
+
+    def candidate(self) -> Candidate:
+        return Candidate(self.x.copy(), slopes=self.split.slopes(self.x, self.gradient))
+
+    def working_set(self) -> tuple[Array, bool]:
+        """The free variables and the most urgent others, and whether that leaves out none that wants to move."""
+        urgency = self.urgency
+        free, wanting = np.count_nonzero(urgency == np.inf), np.count_nonzero(urgency > 0)
+        # Beyond those that want to move, it takes a few that nearly do.
+        size = min(free + max(self.newcomers, free // 2), wanting + max(FIRST_NEWCOMERS // 2, wanting // 8))
+        if size >= len(urgency):
+            chosen = np.arange(len(urgency))
+        else:
+            chosen = np.sort(np.argpartition(urgency, -size)[-size:])
+        if self.split.groups:
+            groups = self.group[chosen]
+            members = np.flatnonzero(np.isin(self.group, groups[groups >= 0]))
+            chosen = np.concatenate([chosen[groups < 0], members[np.argsort(self.group[members], kind="stable")]])
+        return chosen, size >= wanting
+
+    def model(self, variables: Array) -> Model:
+        table = self.table.take(variables, axis=1)
+        diagonal = table[RIDGE].copy()
+        forms: list[Any] = []
+        for loss in self.losses:
+            loss.add_curvature(variables, self.damping, diagonal, forms)
+        weights = np.concatenate([loss.weights(self.damping) for loss in self.stored]) if self.stored else ONE
+        weights = weights[:1] if weights.min() == weights.max() else weights
+        x, gradient = self.x[variables], self.gradient[variables]
+        return Model(self.store, variables, table, self.group[variables], x, gradient, weights, diagonal, forms)
+
+    def _argument_moves(self, variables: Array, move: Array) -> list[Array]:
+        stacked = sweeps.combine(*self.store.columns(variables), move, self.store.rows)
+        moves, start = [], 0
+        for loss in self.losses:
+            if loss.is_stored:
+                moves.append(stacked[start : start + len(loss.z)])
+                start += len(loss.z)
+            else:
+                whole = np.zeros(len(self.x))
+                whole[variables] = move
+                moves.append(loss.matrix @ whole)
+        return moves
+
+    def step_towards(self, model: Model) -> float:
+        """Move to the model's minimiser, or part of the way if the losses are not quadratic. Returns the share."""
+        variables, table, group = model.variables, model.table, model.group
+        x = self.x[variables]
+        move = model.x - x
+        moves = self._argument_moves(variables, move)
+        before = penalty(table, group, x)
+        others = self.value - before - sum(loss.value(loss.z) for loss in self.losses)
+        promised = 0.0
+        if not self.is_quadratic:
+            smooth_slope = self.gradient[variables] - table[LINEAR] - table[RIDGE] * x
+            promised = smooth_slope @ move + penalty(table, group, model.x) - before
+        allowance = VALUE_ROUNDING * (abs(self.value) + abs(before) + abs(others))
+        step, trial = 1.0, model.x
+        for _ in range(HALVINGS):
+            arguments = [loss.z + step * change for loss, change in zip(self.losses, moves)]
+            value = (
+                others + penalty(table, group, trial) + sum(loss.value(z) for loss, z in zip(self.losses, arguments))
+            )
+            if self.is_quadratic or value <= self.value + SUFFICIENT_DECREASE * step * promised + allowance:
+                self.x[variables], self.value = trial, value
+                for loss, z in zip(self.losses, arguments):
+                    loss.z = z
+                break
+            step /= 2
+            trial = x + step * move
+        self.damping = max(self.damping / 10, LEAST_DAMPING) if step == 1 else min(self.damping / step**2, 1.0)
+        joined = np.count_nonzero(move[self.urgency[variables] < np.inf])
+        self.newcomers = max(FIRST_NEWCOMERS, 4 * joined if 2 * joined > self.newcomers else 2 * joined)
+        return step
+
+
+def descend(program: Program, run: Run) -> str | None:
+    with np.errstate(all="ignore"):
+        return _descend(Descent(program, run), run)
+
+
+def _descend(descent: Descent, run: Run) -> str | None:
+    if not np.isfinite(descent.value):
+        return "its starting point is outside the domain of the objective"
+    patience, tol, step = Patience(run, descent.table, ROUTED_ROUNDS), run.settings.tol, 0.0
+    reason: str | None = f"it did not converge in {ROUNDS} rounds"
+    for _ in run.iterations(ROUNDS):
+        error, gap = descent.measure(tol)
+        if error <= tol:
+            if run.offer(descent.candidate()):
+                return None
+            tol = AIM * min(tol, error or tol)
+        if complaint := patience.complaint(descent.x, descent.value, error):
+            reason = complaint
+            break
+        variables, is_complete = descent.working_set()
+        share = ROUGH_SHARE
+        if is_complete:
+            share = min(share, (AIM * tol / error) ** 2 if error else 0.0)
+            share = share if descent.is_quadratic else max(share, min(ROUGH_SHARE, error / 10))
+        model = descent.model(variables)
+        descent.spent = model.minimise(share, descent.spent, run)
+        step = descent.step_towards(model)
+        run.record(descent.x, descent.value, error, step, gap)
+    descent.measure(tol)
+    return None if run.offer(descent.candidate()) else reason

@@ -1,0 +1,116 @@
+"""The smooth parts of the objective, each followed at its own argument z."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from karush.backends.boxed.pieces import pieces_of
+from karush.backends.boxed.split import diagonal_of, selection_of
+from karush.backends.program import Affine, Quadratic, Term
+from karush.function import Array
+
+
+class Loss:
+    is_quadratic = True
+    is_stored = True  # its Hessian is A' diag(weights) A, so the sweeps work from the columns of A
+
+    def __init__(self, argument: Affine, x: Array) -> None:
+        self.matrix = argument.matrix
+        self.z = argument(x) if x.any() else argument.offset
+
+    def value(self, z: Array) -> float:
+        raise NotImplementedError
+
+    def slope(self) -> Array:
+        raise NotImplementedError
+
+    def weights(self, damping: float) -> Array:
+        """A diagonal that is at least the Hessian in z."""
+        raise NotImplementedError
+
+    def add_curvature(self, variables: Array, damping: float, diagonal: Array, forms: list[Any]) -> None:
+        """Add the part of the Hessian on these variables that `weights` does not give."""
+
+
+class Squares(Loss):
+    def __init__(self, argument: Affine, weights: Array, x: Array) -> None:
+        super().__init__(argument, x)
+        self._weights = weights
+
+    def value(self, z: Array) -> float:
+        return float(z @ (self._weights * z)) / 2
+
+    def slope(self) -> Array:
+        return self._weights * self.z
+
+    def weights(self, damping: float) -> Array:
+        return self._weights
+
+
+class Form(Loss):
+    is_stored = False
+
+    def __init__(self, quadratic: Quadratic, x: Array) -> None:
+        super().__init__(quadratic.argument, x)
+        self.form, self.pieces = quadratic.form, pieces_of(quadratic)
+        self._last: tuple[Array, Array] | None = None
+
+    def _product(self, z: Array) -> Array:
+        if self._last is None or self._last[0] is not z:
+            self._last = z, self.form @ z
+        return self._last[1]
+
+    def value(self, z: Array) -> float:
+        return float(z @ self._product(z)) / 2
+
+    def slope(self) -> Array:
+        return self._product(self.z)
+
+    def add_curvature(self, variables: Array, damping: float, diagonal: Array, forms: list[Any]) -> None:
+        forms += [piece.block(variables) for piece in self.pieces]
+
+
+class Curved(Loss):
+    is_quadratic = False
+
+    def __init__(self, term: Term, x: Array) -> None:
+        super().__init__(term.argument, x)
+        self.term, self.selection = term, selection_of(term.argument) if term.width == 1 else None
+        self.is_stored = self.selection is None
+
+    def _rows(self, z: Array) -> Array:
+        return z.reshape(self.term.groups, -1)
+
+    def value(self, z: Array) -> float:
+        return float(self.term.weight @ self.term.function.value(self._rows(z)))
+
+    def slope(self) -> Array:
+        return (self.term.weight[:, None] * self.term.function.gradient(self._rows(self.z))).ravel()
+
+    def weights(self, damping: float) -> Array:
+        function, z = self.term.function, self._rows(self.z)
+        hessian = function.hessian(z)
+        weights = np.zeros(z.shape) if hessian.diagonal is None else hessian.diagonal
+        if hessian.blocks is not None:
+            weights = weights + np.abs(hessian.blocks).sum(axis=2)
+        if hessian.congruence is not None:
+            sums = np.abs(hessian.congruence).sum(axis=1)
+            weights = weights + np.outer(sums, sums).reshape(z.shape)
+        typical = function.smoothness if function.smoothness < np.inf else np.median(weights) or 1.0
+        return (self.term.weight[:, None] * (weights + damping * typical)).ravel()
+
+    def add_curvature(self, variables: Array, damping: float, diagonal: Array, forms: list[Any]) -> None:
+        if self.selection is not None:
+            rows, own, scale = self.selection
+            whole = np.zeros(self.matrix.shape[1])
+            whole[own] = self.weights(damping)[rows] * scale**2
+            diagonal += whole[variables]
+
+
+def loss_of(part: Quadratic | Term, x: Array) -> Loss:
+    if isinstance(part, Term):
+        return Curved(part, x)
+    weights = diagonal_of(part.form)
+    return Form(part, x) if weights is None else Squares(part.argument, weights, x)

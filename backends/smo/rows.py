@@ -1,0 +1,116 @@
+"""A piece of the Hessian on the variables that are still in play: its blocks, and how a move changes the gradient."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from karush.backends.boxed import ENTRY, FLOP
+from karush.backends.boxed.pieces import Factored, Given, Piece
+from karush.backends.operators import Kernel
+from karush.backends.smo.pairs import add_rows
+from karush.function import Array
+
+# Single precision is used if it gives a sample of a kernel's values to this share of the largest.
+SINGLE_ERROR = 2e-5
+SAMPLE = 48
+
+
+class Rows:
+    def __init__(self, piece: Piece, points: Array) -> None:
+        self.piece, self.points = piece, points
+
+    def _product(self, rows: Array, amounts: Array, are_free: Array) -> Array:
+        """The sum of these rows of K times their amounts. Those of free variables will probably be wanted again."""
+        raise NotImplementedError
+
+    def time(self, rows: int) -> float:
+        """The seconds that a product with so many rows takes."""
+        return rows * len(self.points) * ENTRY
+
+    def change(self, moved: Array, move: Array, are_free: Array) -> Array:
+        rows, which = np.unique(self.piece.point[moved], return_inverse=True)
+        amounts = np.bincount(which, move * self.piece.scale[moved])
+        return self.piece.scale * self._product(rows, amounts, np.bincount(which, are_free) > 0)[self.piece.point]
+
+
+class GivenRows(Rows):
+    def __init__(self, source: Given, point: Array, scale: Array) -> None:
+        super().__init__(Piece(source, point, scale), np.arange(source.array.shape[0]))
+        self.array = source.array
+
+    def _product(self, rows: Array, amounts: Array, are_free: Array) -> Array:
+        if not isinstance(self.array, np.ndarray):
+            return self.array[rows].T @ amounts
+        total = np.zeros(len(self.array))
+        add_rows(total, self.array, rows, amounts)
+        return total
+
+
+class FactoredRows(Rows):
+    def __init__(self, source: Factored, point: Array, scale: Array) -> None:
+        points, point = np.unique(point, return_inverse=True)
+        self.source = (
+            Factored(source.factor[points], source.weights) if len(points) < source.factor.shape[0] else source
+        )
+        super().__init__(Piece(self.source, point, scale), points)
+
+    def time(self, rows: int) -> float:
+        return self.source.factor.size * ENTRY
+
+    def _product(self, rows: Array, amounts: Array, are_free: Array) -> Array:
+        factor = self.source.factor
+        return factor @ (self.source.weights * (factor[rows].T @ amounts))
+
+
+class KernelRows(Rows):
+    """Keeps the rows of free variables in a ring of bounded size."""
+
+    def __init__(self, source: Kernel, point: Array, scale: Array, dtype: Any, cache_bytes: float) -> None:
+        points, point = np.unique(point, return_inverse=True)
+        self.kernel, self.dtype, count = source.subset(points, dtype), dtype, len(points)
+        super().__init__(Piece(self.kernel, point, scale), points)
+        slots = int(min(count, max(1, cache_bytes / (count * np.dtype(dtype).itemsize))))
+        self.ring, self.next = np.empty((slots, count), dtype), 0
+        self.slot, self.owner = np.full(count + 1, -1), np.full(slots, count)
+
+    def time(self, rows: int) -> float:
+        return rows * (len(self.points) * 2 * ENTRY + 2 * self.kernel.points.size * FLOP)
+
+    def _product(self, rows: Array, amounts: Array, are_free: Array) -> Array:
+        total, is_known = np.zeros(len(self.points)), self.slot[rows] >= 0
+        add_rows(total, self.ring, self.slot[rows[is_known]], amounts[is_known])
+        missing = np.flatnonzero(~is_known)
+        for start in range(0, len(missing), ROWS_AT_ONCE):
+            batch = missing[start : start + ROWS_AT_ONCE]
+            batch = batch[np.argsort(~are_free[batch], kind="stable")]
+            slots = self._claim(rows[batch[are_free[batch]]][: len(self.ring)])
+            weights = amounts[batch].astype(self.dtype)
+            for columns, tile in self.kernel.tiles(rows[batch]):
+                total[columns] += weights @ tile
+                self.ring[slots, columns] = tile[: len(slots)]
+        return total
+
+    def _claim(self, rows: Array) -> Array:
+        slots = (self.next + np.arange(len(rows))) % len(self.ring)
+        self.slot[self.owner[slots]] = -1
+        self.slot[rows], self.owner[slots], self.next = slots, rows, self.next + len(rows)
+        return slots
+
+
+ROWS_AT_ONCE = 256
+
+
+def rows_of(piece: Piece, variables: Array, dtype: Any, cache_bytes: float) -> Rows:
+    source, point, scale = piece.source, piece.point[variables], piece.scale[variables]
+    if isinstance(source, Kernel):
+        return KernelRows(source, point, scale, dtype, cache_bytes)
+    return GivenRows(source, point, scale) if isinstance(source, Given) else FactoredRows(source, point, scale)
+
+
+def suits_single_precision(kernel: Kernel) -> bool:
+    spaced = np.linspace(0, kernel.shape[0] - 1, SAMPLE).astype(np.intp)
+    sample = np.append(spaced, np.argmax(kernel.squares))
+    exact, rough = (kernel.subset(sample, dtype).explicit() for dtype in (np.float64, np.float32))
+    return bool(np.abs(exact - rough).max() <= SINGLE_ERROR * np.median(exact.diagonal()))
