@@ -6,6 +6,10 @@ import numpy as np
 import scipy.sparse
 
 
+def as_array(value: Any) -> Any:
+    return scipy.sparse.csr_array(value, dtype=float) if scipy.sparse.issparse(value) else np.asarray(value, float)
+
+
 def dense(array: Any) -> Any:
     return array.toarray() if scipy.sparse.issparse(array) else array
 
