@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from karush.compiler.simplify.terms import Term, Terms, build, combined, filled, opaque
 from karush.dsl.algebra import Add, Div, Dot, MatMul, Mul, Outer, Sum, Transpose
-from karush.dsl.arrays import Diag, Eye, Index, Ones, Range, Reshape, Stack, Trace, Vec
+from karush.dsl.arrays import Diag, Diff, Eye, Index, Ones, Range, Reshape, Stack, Trace, Vec, as_dim
 from karush.dsl.atoms import Norm, Power
 from karush.dsl.atoms.base import Entrywise
 from karush.dsl.constants import Inv, KernelMatrix, Pinv
@@ -153,6 +153,10 @@ def _index(simplifier: Simplifier, node: Node) -> Node | None:
         return Number(1)
     if all(map(node.is_whole, range(source.rank))):
         return source
+    if isinstance(source, Diff) and isinstance(padded := source.args[0], Stack) and len(padded.args) == 3:
+        first, middle, _ = padded.args  # the inside of diff([a; x; b]) is diff(x)
+        if middle.shape and not first.shape and isinstance(run := node.args[1], Range):
+            return Diff(middle) if tuple(map(as_dim, run.args)) == (2, middle.shape[0]) else None
     position = None if node.args[-1].shape else simplifier.number(node.args[-1])
     length = source.shape[-1]
     if position is not None and length.is_Integer and position in range(1, int(length) + 1):
