@@ -28,7 +28,7 @@ from karush.dsl.arrays import (
 )
 from karush.dsl.atoms.derivatives import zeros
 from karush.dsl.constants import Compare
-from karush.dsl.nodes import Dim, Node, Number, Size, Symbol
+from karush.dsl.nodes import Dim, Node, Number, Size, Symbol, substitute, walk
 
 Matrices = Callable[[Node], Node]
 
@@ -44,6 +44,10 @@ def matrix_of(expression: Node, direction: Symbol) -> Node:
         moving = [k for k, arg in enumerate(node.args) if direction.label in arg.variables]
         if not moving:
             return zeros((_count(node), width) if node.shape else (width,))
+        if isinstance(node, Add) and len(moving) > 1 and (factors := _split(node, direction)):
+            rest, stand_in, shared = factors
+            outer = matrix_of(rest, stand_in)
+            return _compose(outer, matrix(shared)) if node.shape else matrix(shared).T @ outer
         if isinstance(node, Stack):
             rows = [matrix(part) if part.shape else matrix(part).T for part in node.args]
             return Block(*rows, widths=(1,) * len(rows))
@@ -51,6 +55,18 @@ def matrix_of(expression: Node, direction: Symbol) -> Node:
         return Add(*parts) if len(parts) > 1 else parts[0]
 
     return matrix(expression)
+
+
+def _split(node: Node, direction: Symbol) -> tuple[Node, Symbol, Node] | None:
+    """A sum as a function of one array that all its terms share: A X + B X is then (A + B) X."""
+    terms = [set(walk(term)) for term in node.args if direction.label in term.variables]
+    for shared in reversed(list(walk(node))):
+        if shared.shape and shared.args and direction.label in shared.variables and all(shared in t for t in terms):
+            stand_in = Symbol(f"{direction.label}'", shared.shape, is_variable=True)
+            rest = substitute(node, {shared: stand_in})
+            if direction.label not in rest.variables:
+                return rest, stand_in, shared
+    return None
 
 
 def _through(node: Node, index: int, matrix: Matrices) -> Node:
@@ -136,12 +152,14 @@ def _compose(outer: Node, inner: Node) -> Node:
     """outer @ inner, with neighbouring diagonal matrices, and neighbouring Kronecker products, made one."""
     first, *rest = inner.args if isinstance(inner, MatMul) else (inner,)
     merged: Node | None = outer if isinstance(first, Eye) else None
+    if isinstance(outer, Ones) and isinstance(first, Ones):
+        merged = Size(outer.shape[1]) * Ones(Size(outer.shape[0]), Size(first.shape[1]))
     if isinstance(outer, Diag) and isinstance(first, Diag):
         merged = Diag(outer.args[0] * first.args[0])
     if isinstance(outer, Kron) and isinstance(first, Kron):
         pairs = list(zip(outer.args, first.args))
         if all(left.shape[1] == right.shape[0] for left, right in pairs):
-            merged = Kron(*(left @ right for left, right in pairs))
+            merged = Kron(*(_compose(left, right) for left, right in pairs))
     return outer @ inner if merged is None else merged @ rest[0] if rest else merged
 
 

@@ -9,7 +9,18 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 from karush.dsl.atoms.base import Atom, Conjugate, Entrywise, MatrixFunction, Reduction
-from karush.dsl.atoms.derivatives import Clip, MaxMask, Sigmoid, SignedPower, Signum, Softmax, Step, TopMask, Unit
+from karush.dsl.atoms.derivatives import (
+    Clip,
+    MaxMask,
+    NormSlope,
+    Sigmoid,
+    SignedPower,
+    Signum,
+    Softmax,
+    Step,
+    TopMask,
+    Unit,
+)
 from karush.dsl.atoms.entropy import Entr, KlDiv, RelEntr
 from karush.dsl.atoms.exponential import Exp, ExpPerspective, Log
 from karush.dsl.atoms.extremes import Max, Maximum, Min, Minimum, SumLargest

@@ -132,3 +132,21 @@ class Unit(PerGroup):
     def pullback(self, index: int, weight: Node) -> Node:
         length = atoms.Norm(self.args[0], 2, axis=self.axis)
         return (weight - self.repeated(self.summed(self * weight)) * self) / self.repeated(length)
+
+
+class NormSlope(PerGroup):
+    name = "norm_slope"
+    summary = "norm_slope(x, p): sign(x) (|x| / ||x||_p)^(p - 1), the gradient of the p-norm; in derivatives"
+
+    def numpy(self) -> str:
+        length = atoms.Norm(*self.args, axis=self.axis).numpy()
+        length = f"np.expand_dims({length}, {NUMPY_AXIS[self.axis]})" if self.axis else length
+        return f"np.sign({{0}}) * (np.abs({{0}}) / np.maximum({length}, np.finfo(float).tiny)) ** ({{1}} - 1)"
+
+    def pullback(self, index: int, weight: Node) -> Node:
+        if index:
+            return super().pullback(index, weight)
+        x, p = self.args
+        length = self.repeated(atoms.Norm(x, p, axis=self.axis))
+        bent = atoms.AbsPower(x / length, folded(p - 2)) * weight - self.repeated(self.summed(self * weight)) * self
+        return folded(p - 1) * bent / length

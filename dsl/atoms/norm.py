@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from karush.dsl.atoms.base import Conjugate, Reduction
-from karush.dsl.atoms.derivatives import MaxMask, Signum, Unit, signed_power
+from karush.dsl.atoms.derivatives import MaxMask, NormSlope, Signum, Unit
 from karush.dsl.atoms.numerics import EDGE, TINY, Homogeneous, flat, project_on_simplex, quiet, row_sums
 from karush.dsl.atoms.piecewise import Abs, Absolute
 from karush.dsl.atoms.power import FLATTEST, checked_exponent
@@ -146,8 +146,8 @@ class Norm(Reduction):
             slope = Unit(x, axis=self.axis)
         elif value == inf:
             slope = Signum(x) * MaxMask(Abs(x), axis=self.axis)
-        else:  # the last term keeps the divisor off zero
-            slope = signed_power(x / self.repeated(self + (1 - Signum(self))), p - 1)
+        else:
+            slope = NormSlope(x, p, axis=self.axis)
         return self.repeated(weight) * slope
 
     def joint_conjugate(self, slopes: tuple[Node, ...], weight: Node, facts: Facts) -> Conjugate:
