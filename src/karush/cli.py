@@ -66,7 +66,7 @@ def _option(name: str, metavar: str | None, text: str, **settings: Any) -> Any:
 
 
 Source = Annotated[str, typer.Argument(metavar="MODEL", help="A .cvx file, model text, or - for standard input.")]
-Values = Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="Data, as described below.")]
+Values = Annotated[list[str] | None, typer.Argument(metavar="NAME=VALUE", help="Data, as described below.")]
 Data = Annotated[list[Path] | None, _option("--data", "FILE", "A file of named arrays: .npz, .mat or .json.")]
 Separator = Annotated[
     str | None, _option("--separator", "CHAR", "The tables' separator, or tab or space.", callback=_separator)
@@ -202,7 +202,7 @@ def _add_derivation(name: str, summary: str) -> None:
 _add_derivation("check", "Prove that a model is convex, or show where it is not.")
 _add_derivation("kkt", "Print the KKT conditions.")
 _add_derivation("dual", "Print the dual, as a model that can itself be solved.")
-_add_derivation("derive", "Print the derivatives, Lagrangian and their consequences.")
+_add_derivation("derive", "Print the whole derivation, from gradient to dual.")
 
 
 @app.command(epilog=DATA_HELP)
@@ -216,7 +216,7 @@ def emit(
     header: Header = None,
     sheet: Sheet = None,
 ) -> None:
-    """Print NumPy source for the objective, its derivatives and the constraints."""
+    """Print the model and its derivatives as NumPy source."""
     print(_compile(context.params).emit().rstrip("\n"))
 
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+EMPTY_CELL = "the cell is empty"
+
 _SPACES = " '\u2019\u00a0\u202f\u2009"
 _NUMBER = r"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{mark}]\d+)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
 _SPELLINGS = {
@@ -37,7 +39,7 @@ class Notation(NamedTuple):
     def complaint(self, cell: str) -> str:
         """Why a cell has no value."""
         if not cell:
-            return "the cell is empty"
+            return EMPTY_CELL
         if len(found := readings(cell, self.marks)) > 1:
             return f"{cell!r} could be {min(found):g} or {max(found):g}; pass --decimal . or --decimal , to say which"
         if readings(cell):

@@ -24,7 +24,7 @@ from karush.files.disk import Content
 from karush.files.layout import HEAD_ROWS, Row, body_sample, find_layout, read_rows, usual_width
 from karush.files.table import Dialect, Fault, Table, fold
 
-BLOCK_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 21
 HEAD_BYTES = 1 << 16
 SEPARATORS = "\t;,| "  # a space stands for any run of blanks; ties go to the earlier
 ONE_COLUMN = "\x1f"  # a separator that no table contains
@@ -34,7 +34,7 @@ _DECLARED_SEPARATOR = re.compile(rb'"?sep=(.)"?\s*')
 def read_delimited(source: str, content: Content, dialect: Dialect, mentioned: Set[str]) -> Table:
     start = len(codecs.BOM_UTF8) if content[:3] == codecs.BOM_UTF8 else 0
     lines = content[start : _end_of_head(content, start)].splitlines(keepends=True)
-    if any(b"\0" in line for line in lines[:2]):
+    if lines and b"\0" in lines[0]:
         raise DataError(f"{source} is not UTF-8 text: it may be UTF-16, or binary.", hint="Save it as CSV UTF-8.")
     declared = _DECLARED_SEPARATOR.fullmatch(lines[0]) if lines else None
     skipped = 1 if declared else 0
@@ -45,8 +45,9 @@ def read_delimited(source: str, content: Content, dialect: Dialect, mentioned: S
     layout = find_layout(source, head, dialect.header, mentioned)
     cells = (cell for row in head if row.line >= layout.first.line for cell in row.cells)
     notation = Notation(dialect.decimal) if dialect.decimal else find_notation(cells, separator)
-    known_faults = read_rows(source, [layout.first], layout.width, notation)[1]
-    body = _Body(source, content, separator, layout.width, notation, known_faults)
+    faults = read_rows(source, [layout.first], layout.width, notation)[1]
+    blank = {i for i in faults if not layout.first.cells[i] and not (layout.names and layout.names[i])}
+    body = _Body(source, content, separator, layout.width, notation, blank, list(faults.items()))
     values, faults = body.read(start + sum(map(len, lines[: layout.first.line - 1])), layout.first.line)
     return Table(source, layout.names, values, faults, body.last_row())
 
@@ -85,8 +86,8 @@ def _find_separator(source: str, lines: list[bytes], dialect: Dialect, mentioned
     scores = {mark: score(mark) for mark in SEPARATORS if mark == " " or any(mark.encode() in line for line in lines)}
     best = max(scores, key=scores.__getitem__)
     if not scores[best]:
-        return "," if b"," in b"".join(lines) and not _is_named_column(source, lines) else ONE_COLUMN
-    if best in ", " and (name := _is_named_column(source, lines)) and not _splits(source, name, best):
+        return "," if b"," in b"".join(lines) and not _sole_column_name(source, lines) else ONE_COLUMN
+    if best in ", " and (name := _sole_column_name(source, lines)) and not _splits(source, name, best):
         if dialect.decimal or fold(name) in mentioned:
             return ONE_COLUMN
         raise DataError(
@@ -96,7 +97,7 @@ def _find_separator(source: str, lines: list[bytes], dialect: Dialect, mentioned
     return best
 
 
-def _is_named_column(source: str, lines: list[bytes]) -> str | None:
+def _sole_column_name(source: str, lines: list[bytes]) -> str | None:
     """The top line, if each line below it reads as one number, as 1,5 does."""
     rows = [text for line in lines[:HEAD_ROWS] if (text := line.decode(errors="replace").strip().strip('"'))]
     is_column = len(rows) > 1 and not readings(rows[0]) and all(map(readings, rows[1:]))
@@ -127,14 +128,15 @@ def _end_of_row(content: Content, start: int, at: int) -> int:
 
 @dataclass
 class _Body:
-    """The rows of data in a file. Columns that have `known_faults` are of no use, so Arrow skips them."""
+    """The rows of data in a file. Arrow skips a column below its first fault, but checks that `blank` ones stay so."""
 
     source: str
     content: Content
     separator: str
     width: int
     notation: Notation
-    known_faults: dict[int, Fault]
+    blank: set[int]
+    faults: list[tuple[int, Fault]]  # every thread adds to it
 
     def read(self, start: int, first_line: int) -> tuple[np.ndarray, dict[int, Fault]]:
         cuts = [start]
@@ -146,12 +148,12 @@ class _Body:
             offsets = [0, *accumulate(pool.map(self._count_lines, blocks))]
             values = np.empty((offsets[-1], self.width), order="F")
             slots = [values[low:high] for low, high in zip(offsets, offsets[1:])]
-            results = list(pool.map(self._fill, blocks, slots, [first_line + offset for offset in offsets]))
+            counts = list(pool.map(self._fill, blocks, slots, [first_line + offset for offset in offsets]))
         finally:
             pool.shutdown(cancel_futures=True)
-        if sum(count for count, _ in results) < len(values):
-            values = np.concatenate([slot[:count] for slot, (count, _) in zip(slots, results)])
-        return values, {index: fault for _, found in reversed(results) for index, fault in found.items()}
+        if sum(counts) < len(values):
+            values = np.concatenate([slot[:count] for slot, count in zip(slots, counts)])
+        return values, dict(sorted(self.faults, reverse=True))  # each column keeps its first
 
     def last_row(self) -> list[str]:
         for line in reversed(self.content[-HEAD_BYTES:].splitlines()):
@@ -166,27 +168,32 @@ class _Body:
             ends[:-1] |= (text[:-1] == ord("\r")) & ~ends[1:]
         return int(np.count_nonzero(ends[:-1])) + 1
 
-    def _fill(self, block: slice, slot: np.ndarray, first_line: int) -> tuple[int, dict[int, Fault]]:
-        """Read a block into its slot, which has a row for each line; return the rows used, and the faults."""
-        if (count := self._fill_by_arrow(block, slot)) is not None:
-            return count, self.known_faults
+    def _fill(self, block: slice, slot: np.ndarray, first_line: int) -> int:
+        """Read a block into its slot, which has a row for each line, and return the number of rows used."""
+        faulty = {index for index, fault in self.faults if fault.row <= first_line}
+        count = self._fill_by_arrow(block, slot, [index for index in range(self.width) if index not in faulty])
+        if count is not None:
+            slot[:, list(faulty)] = math.nan
+            return count
         rows = split_rows(self.source, self.content[block].splitlines(keepends=True), self.separator, first_line)
         values, faults = read_rows(self.source, rows, self.width, self.notation)
         slot[: len(values)] = values
-        return len(values), faults
+        self.faults.extend(faults.items())
+        return len(values)
 
-    def _fill_by_arrow(self, block: slice, slot: np.ndarray) -> int | None:
-        names = [str(index) for index in range(self.width)]
-        wanted = [name for name in names if int(name) not in self.known_faults]
+    def _fill_by_arrow(self, block: slice, slot: np.ndarray, wanted: list[int]) -> int | None:
+        types = {str(index): pa.float64() for index in wanted} | {str(index): pa.null() for index in self.blank}
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(pa.py_buffer(memoryview(self.content)[block])),
-                arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=2 * BLOCK_BYTES),
+                arrow_csv.ReadOptions(
+                    column_names=list(map(str, range(self.width))), use_threads=False, block_size=2 * BLOCK_BYTES
+                ),
                 arrow_csv.ParseOptions(delimiter=self.separator),
                 arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(wanted, pa.float64()),
-                    include_columns=wanted,
-                    null_values=[],
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=[""],
                     decimal_point=self.notation.mark or ONE_COLUMN,
                 ),
             )
@@ -195,10 +202,11 @@ class _Body:
         may_have_swallowed_rows = len(table) < len(slot) and self.content.find(b'"', block.start, block.stop) >= 0
         if may_have_swallowed_rows or not wanted:
             return None
-        slot[:, list(self.known_faults)] = math.nan
-        for name in wanted:
-            # Through DLPack, because to_numpy imports pandas.
-            column = np.concatenate(list(map(np.from_dlpack, table[name].chunks)), out=slot[: len(table), int(name)])
-            if math.isnan(column.max(initial=0)):
+        for index in wanted:
+            column, target = table[str(index)], slot[: len(table), index]
+            if column.null_count:
+                return None
+            np.concatenate(list(map(np.from_dlpack, column.chunks)), out=target)  # to_numpy would import pandas
+            if math.isnan(target.max(initial=0)):
                 return None
         return len(table)

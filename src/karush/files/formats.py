@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from karush.files.disk import read_content, reading
 from karush.files.layout import HEAD_ROWS, Row, body_sample, find_layout, read_rows
 from karush.files.table import Dialect, Fault, Table, fold, listing
 
-LIBSVM_SUFFIXES = (".svm", ".libsvm", ".svmlight")
+_INFINITIES = ("inf", "-inf", "Infinity", "-Infinity", np.inf, -np.inf)
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib", ".pt")
 
 
@@ -90,13 +91,10 @@ def _check_nested_lists(source: str, value: Any, place: tuple[int, ...] = ()) ->
         if odd := next((index for index, shape in enumerate(shapes, 1) if shape != shapes[0]), None):
             raise DataError(f"{source}: row {odd} is not as long as row 1.")
         return (len(value), *(shapes[0] if shapes else ()))
-    if not (isinstance(value, int | float) and value == value and abs(value) < 1e308 or value in _INFINITIES):
+    if not (value in _INFINITIES or (isinstance(value, int | float) and abs(value) <= sys.float_info.max)):
         where = f", entry {list(place)}" if place else ""
         raise DataError(f"{source}{where}: {json.dumps(value)[:60]} is not a number.")
     return ()
-
-
-_INFINITIES = ("inf", "-inf", "Infinity", "-Infinity", np.inf, -np.inf)
 
 
 def _read_json(request: Request) -> Table | Arrays:
@@ -174,7 +172,8 @@ def _read_workbook(request: Request) -> Table:
     titles = [title for title in book.sheet_names if wanted is None or fold(title) == fold(wanted)]
     if not titles:
         raise DataError(f"{request.source} has no sheet {wanted!r}.", hint=f"It has {listing(book.sheet_names)}.")
-    grids = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles}
+    sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
+    grids = {title: sheet.to_python(skip_empty_area=False) for title, sheet in sheets.items()}
     title = _choose_sheet(request, {title: _sheet_rows(grid[:HEAD_ROWS]) for title, grid in grids.items()})
     source, rows = f"{request.source}, sheet {title!r}", _sheet_rows(grids[title])
     layout = find_layout(source, rows[:HEAD_ROWS], request.dialect.header, request.mentioned)
@@ -212,7 +211,7 @@ _READERS: dict[str, Callable[[Request], Table | Arrays]] = {
     ".npy": _read_npy,
     ".npz": _read_npz,
     ".mat": _read_mat,
-    **dict.fromkeys(LIBSVM_SUFFIXES, _read_libsvm),
+    **dict.fromkeys((".svm", ".libsvm", ".svmlight"), _read_libsvm),
     **dict.fromkeys((".parquet", ".pq"), _read_parquet),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _read_workbook),
 }

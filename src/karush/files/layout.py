@@ -44,18 +44,19 @@ def find_layout(source: str, rows: Sequence[Row], header: bool | None, mentioned
     """Find the header and the first row of data. Only a row that cannot be data is passed over."""
     sample = body_sample(rows)
     if not sample:
-        raise DataError(f"{source} has no rows of numbers.", hint=rows and f"It begins {_quote(rows[0])}." or None)
+        raise DataError(f"{source} has no rows of numbers.", hint=f"It begins {_quote(rows[0])}." if rows else None)
     width = usual_width(sample)
     numeric = [i for i in range(width) if any(readings(cell) for row in sample for cell in row.cells[i : i + 1])]
-    start = _start_of_data(rows, numeric, width)
+    start = next(i for i, row in enumerate(rows) if row is sample[0] or _could_be_data(row, numeric, width))
     top = None if header is False else _find_header(rows, start, numeric, width, mentioned)
-    if top is None and header is None:
-        _refuse_doubtful_header(source, rows[start:], numeric)
     if top is None and header:
         top = start
-    if header is False and start and _is_full(rows[start - 1], numeric, width) and not _is_comment(rows[start - 1]):
-        start -= 1
     if top is None:
+        # With no header to end them, titles are told from spoilt data only by their width.
+        while _touches(rows, start) and len(rows[start - 1].cells) == width and (header is False or numeric[0] > 0):
+            start -= 1
+        if header is None:
+            _refuse_doubtful_header(source, rows[start:], numeric)
         return Layout(None, width, rows[start])
     if top + 1 == len(rows):
         raise DataError(f"{source} has a header and no rows of numbers.")
@@ -64,44 +65,41 @@ def find_layout(source: str, rows: Sequence[Row], header: bool | None, mentioned
     return Layout(names, width - 1 if trailing_separator else len(names), rows[top + 1])
 
 
-def _start_of_data(rows: Sequence[Row], numeric: list[int], width: int) -> int:
-    """The first row that could be data, be it ragged or spoilt."""
-    for position, row in enumerate(rows):
-        values = [cell for cell in _over(row, numeric) if cell]
-        if _is_comment(row) or (len(row.cells) == 1 < width and not readings(row.cells[0])):
-            continue
-        if any(map(readings, row.cells)) and not any(map(is_name, values)):
-            return position
-        if values and not any(map(is_name, values)) and len(row.cells) >= width:
-            return position
-        if any(map(readings, values)) and (len(row.cells) == width or not is_name(row.cells[0])):
-            return position
-    return next(position for position, row in enumerate(rows) if row in body_sample(rows))
+def _could_be_data(row: Row, numeric: list[int], width: int) -> bool:
+    """Whether a row could be data, be it ragged or spoilt, and not a title, a note or a header."""
+    values = [cell for cell in _over(row, numeric) if cell]
+    if _is_comment(row):
+        return False
+    if not any(map(is_name, values)):
+        spoilt = bool(values) and len(row.cells) >= width
+        return spoilt or any(map(readings, row.cells)) or all(map(is_gap, row.cells))
+    return any(map(readings, values)) and (len(row.cells) == width or not is_name(row.cells[0]))
 
 
 def _find_header(rows: Sequence[Row], start: int, numeric: list[int], width: int, mentioned: Set[str]) -> int | None:
-    named = (i for i, row in enumerate(rows) if mentioned & set(map(fold, _header_cells(row, width))))
-    for position in named:
-        above = rows[start:position]
-        if len(rows[position].cells) >= width - 1 and not any(_is_numbers(row, numeric) for row in above):
-            if _is_full(rows[position], numeric, width):
-                return position
-    if start == 0:
-        return None
-    top = start - 1
-    if _is_comment(rows[top]):
-        top = max(
-            (i for i in range(start) if not _is_comment(rows[i]) and _is_full(rows[i], numeric, width)), default=top
-        )
-    if not _is_full(rows[top], numeric, width):
-        is_partial = sum(map(bool, rows[top].cells)) > 1 and rows[top].line + 1 == rows[start].line
-        return top if is_partial and not _is_comment(rows[top]) else None
-    # Of two rows of text with no gap between them, the lower could be data: it must not vanish as the header.
-    while top and rows[top - 1].line + 1 == rows[top].line and _is_full(rows[top - 1], numeric, width):
-        if _is_comment(rows[top - 1]):
-            break
-        top -= 1
-    return top
+    """The header's position. Every row below it is then data, and must read as such."""
+    full = [position for position, row in enumerate(rows) if _is_full(row, numeric, width)]
+    for position in full:
+        is_named = mentioned & set(map(fold, _header_cells(rows[position], width)))
+        if is_named and not any(_is_numbers(row, numeric) for row in rows[start:position]):
+            return position
+    above = [position for position in full if position < start]
+    plain = [position for position in above if not _is_comment(rows[position])]
+    if plain:
+        top = plain[-1]
+        # Of two rows of text with no gap between them, the lower could be data: it must not vanish as the header.
+        while top - 1 in plain and rows[top - 1].line + 1 == rows[top].line:
+            top -= 1
+        return top
+    if start - 1 in above:
+        return start - 1
+    has_some_names = _touches(rows, start) and sum(map(bool, _over(rows[start - 1], numeric))) > 1
+    return start - 1 if has_some_names else None
+
+
+def _touches(rows: Sequence[Row], start: int) -> bool:
+    """Whether a row that is no comment lies directly above this one."""
+    return start > 0 and rows[start - 1].line + 1 == rows[start].line and not _is_comment(rows[start - 1])
 
 
 def _refuse_doubtful_header(source: str, rows: Sequence[Row], numeric: list[int]) -> None:

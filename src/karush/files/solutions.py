@@ -81,8 +81,8 @@ def load_solution(path: str | os.PathLike[str]) -> StoredSolution:
 
 
 def entry_labels(labels: list[str] | None, shape: tuple[int, ...]) -> tuple[list[str], int] | None:
-    """A variable's labels, and the first axis that they fit."""
-    return (labels, shape.index(len(labels))) if labels and len(labels) in shape else None
+    """A variable's labels, and their axis, if they fit just one."""
+    return (labels, shape.index(len(labels))) if labels and shape.count(len(labels)) == 1 else None
 
 
 def _answer(solution: "Solution") -> dict[str, Any]:

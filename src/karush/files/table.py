@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from karush.errors import DataError
+from karush.files.cells import EMPTY_CELL
 
 NAMES_SHOWN = 12
 _SUMMARY_LABEL = re.compile(r"\b(totals?|sum|mean|average|summe|gesamt)\b", re.IGNORECASE)
@@ -73,7 +74,7 @@ class Table:
             column = repr(name) if self.names else name
             raise DataError(
                 f"{self.source}, row {row}, column {column}: {self.faults[index].complaint}.",
-                hint=f"Mend the cell, delete the row, or leave the column out, as in FILE:-{name}",
+                hint=f"Mend the cell, delete the row, or choose other columns: FILE:-{name} is all but this one.",
             )
         side_by_side = picked == list(range(picked[0], picked[-1] + 1))
         values = self.values[:, picked[0] : picked[-1] + 1] if side_by_side else self.values[:, picked]
@@ -81,17 +82,20 @@ class Table:
         return values
 
     def data_columns(self) -> list[int]:
-        """All columns but the blank ones and the unnamed row labels that pandas and R write first."""
-        return [index for index in range(self.values.shape[1]) if not self._is_margin(index)]
+        """All columns but blank margins and the unnamed row labels that pandas and R write first."""
+        kept = [index for index in range(self.values.shape[1]) if not self._is_blank(index)]
+        if not self.names:  # nothing tells a gap between columns from a column of missing values
+            return list(range(kept[0], kept[-1] + 1))
+        return kept[1:] if kept[:1] == [0] and not self.names[0] and self._labels_rows() else kept
 
-    def _is_margin(self, index: int) -> bool:
-        if self.names and self.names[index]:
+    def _is_blank(self, index: int) -> bool:
+        if (self.names and self.names[index]) or index not in self.faults or any(self.last_row[index : index + 1]):
             return False
-        column = self.values[:, index]
-        if index in self.faults and np.isnan(column).all():
-            cell = self.last_row[index] if index < len(self.last_row) else ""
-            return not cell or (index == 0 and bool(self.names))
-        return index == 0 and bool(self.names) and len(np.unique(column[column % 1 == 0])) == len(column)
+        return self.faults[index].complaint == EMPTY_CELL and bool(np.isnan(self.values[:, index]).all())
+
+    def _labels_rows(self) -> bool:
+        first = self.values[:, 0]
+        return bool(np.isnan(first).all()) or len(np.unique(first[first == first.round()])) == len(first)
 
     def _pick(self, choice: str) -> list[int]:
         if (whole := self._find_name(choice)) is not None:
