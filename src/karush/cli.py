@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import karush
 from karush.errors import KarushError
 
 if TYPE_CHECKING:
@@ -222,12 +223,11 @@ def emit(
 
 def _compile(arguments: dict[str, Any]) -> "Model":
     from karush.files import Dialect, read_data
-    from karush.model import compile_model
 
     source = _model_source(arguments["source"])
     dialect = Dialect(arguments["separator"], arguments["decimal"], arguments["header"], arguments["sheet"])
     data = read_data(*arguments["values"] or (), files=arguments["data"] or (), dialect=dialect)
-    return compile_model(source, data or None)
+    return karush.compile_model(source, data or None)  # only now is SymPy loaded
 
 
 def _model_source(source: str) -> str | Path:

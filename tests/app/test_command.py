@@ -98,7 +98,7 @@ def test_local_solution_is_asked_for():
         ([*SOLVE, "--separator", "ab"], "--separator"),
         ([*SOLVE, "--backend", "magic"], "magic"),
         ([*SOLVE, "extra=1"], "extra"),
-        (["solve", "ball.cvx"], "c"),
+        (["solve", "parameter target\nvariable x\nminimize |x - target|"], "target"),
         (["check", "variable x\nminimize sqrt(x)"], "^^^"),
         (["kkt", "variable x\nminimize x + * [/bold]"], "[/bold]"),
     ],

@@ -53,8 +53,11 @@ def save_solution(solution: "Solution", path: str | os.PathLike[str]) -> None:
     check_writable(path, SOLUTION_SUFFIXES)
     labels = {name: list(map(str, names)) for name, names in solution.labels.items()}
     record = {"format_version": FORMAT_VERSION, **_answer(solution), "labels": labels, "message": solution.message}
-    encode = {".json": _strict_json, ".npz": _to_npz, ".csv": _to_csv}[Path(path).suffix.lower()]
-    write_atomically(path, encode(record))
+    suffix = Path(path).suffix.lower()
+    if suffix == ".npz":
+        write_atomically(path, _to_npz(record))
+    else:
+        write_atomically(path, _to_csv(record) if suffix == ".csv" else _strict_json(record))
 
 
 def load_solution(path: str | os.PathLike[str]) -> StoredSolution:
@@ -134,7 +137,7 @@ def _to_npz(record: dict[str, Any]) -> bytes:
 
 
 def _from_npz(path: Path) -> dict[str, Any]:
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         arrays = dict(archive)
     return {
         **json.loads(str(arrays.pop(_NPZ_SUMMARY, "{}"))),
