@@ -1,0 +1,143 @@
+"""Rewrites a Program as a cone program, and carries points, multipliers and slopes back."""
+
+from __future__ import annotations
+
+from math import isqrt
+from typing import Any
+
+import numpy as np
+
+from karush.backends.conic.builder import Builder
+from karush.backends.conic.cones.semidefinite import unpack
+from karush.backends.conic.expression import Expression, concatenate
+from karush.backends.conic.presolve import Reduction
+from karush.backends.conic.problem import Entries
+from karush.backends.program import Candidate, Constraint, Program, Quadratic, Term
+from karush.function import Array, Piecewise
+
+
+class NoConeForm(Exception):
+    """A function has no cone form."""
+
+
+class Formulation:
+    def __init__(self, program: Program) -> None:
+        self.program, self.cones = program, Builder(program.size)
+        self.arguments: dict[Term, Array] = {}  # the symbols of each term's argument
+        self.forms: list[tuple[Array, Array, Array]] = []  # the objective's Hessian, over the symbols
+        self.costs = [self.cones.x * program.linear]
+        for quadratic in program.quadratics:
+            self._add_quadratic(quadratic)
+        for term in program.terms:
+            self._add_objective_term(term)
+        self.rows = {constraint: self._add_constraint(constraint) for constraint in program.constraints}
+        fixed = program.lower == program.upper
+        for sign, bound in ((1.0, program.lower), (-1.0, program.upper)):
+            if len(held := np.flatnonzero(np.isfinite(bound) & ~fixed)):
+                self.cones.nonnegative(sign * (Expression.of_symbols(held) - bound[held]))
+        fixed = np.flatnonzero(fixed)
+        self.reduction = Reduction(self.cones, self.costs, self.forms, program.constant, fixed, program.lower[fixed])
+        self.problem = self.reduction.problem
+
+    def _lifted(self, z: Expression) -> Expression:
+        """A variable equal to z. Squaring that keeps A'A, with its fill and its squared condition, out of sight."""
+        copy = self.cones.variable(*z.shape)
+        self.cones.zero(copy - z)
+        return copy
+
+    def _add_quadratic(self, quadratic: Quadratic) -> None:
+        z, is_simple = self.cones.argument(quadratic.argument)
+        symbols = (z if is_simple else self._lifted(z)).symbols[0]
+        form = Entries.of(quadratic.form.explicit())
+        self.forms.append((symbols[form.rows], symbols[form.columns], form.values))
+
+    def _split(self, term: Term) -> tuple[Expression, Expression | None, bool]:
+        """The term's function as t + r^2 / 2, group by group: t, r, and whether r is made of single variables."""
+        z, is_simple = self.cones.argument(term.argument)
+        self.arguments[term] = z.symbols[0]
+        piecewise = term.function.piecewise
+        if piecewise is None:
+            epigraph = term.function.cone_form(self.cones, z.reshape(term.groups, -1))
+            if epigraph is None:
+                raise NoConeForm
+            return Expression.of(epigraph).reshape(-1), None, True
+        if not piecewise.softness:
+            return self._kinked(z, piecewise), None, True
+        root = piecewise.softness**-0.5
+        if np.all(piecewise.lower == -np.inf) and np.all(piecewise.upper == np.inf):
+            return Expression.of(np.zeros(term.groups)), z * root, is_simple
+        smooth = self.cones.variable(term.groups)
+        return self._kinked(z - smooth, piecewise), smooth * root, True
+
+    def _kinked(self, z: Expression, piecewise: Piecewise) -> Expression:
+        """The epigraph of max(lower z, upper z), where an infinite slope forbids that sign of z."""
+        lower, upper = (np.broadcast_to(limit, z.shape) for limit in (piecewise.lower, piecewise.upper))
+        has_lower, has_upper = np.isfinite(lower), np.isfinite(upper)
+        self.cones.nonnegative(z[~has_lower])
+        self.cones.nonnegative(-z[~has_upper])
+        slope = np.where(has_lower, lower, np.where(has_upper, upper, 0.0))
+        both = has_lower & has_upper & (lower < upper)
+        if not both.any():
+            return z * slope
+        excess = self.cones.variable(int(both.sum()))
+        self.cones.nonnegative(excess)
+        self.cones.nonnegative(excess - z[both])
+        return z * slope + excess[np.cumsum(both) - 1] * np.where(both, upper - slope, 0.0)
+
+    def _add_objective_term(self, term: Term) -> None:
+        linear, root, is_simple = self._split(term)
+        self.costs.append(linear * term.weight)
+        if root is not None:
+            root = root if is_simple else self._lifted(root)
+            self.forms.append((root.symbols[0], root.symbols[0], term.weight * root.weights[0] ** 2))
+
+    def _add_constraint(self, constraint: Constraint) -> Array:
+        side, _ = self.cones.argument(constraint.affine)
+        if constraint.kind == "equality":
+            return self.cones.zero(-side)
+        if constraint.kind == "semidefinite":
+            return self.cones.semidefinite(-side.reshape(isqrt(constraint.rows), -1))
+        roots = []
+        for term in constraint.terms:
+            linear, root, _ = self._split(term)
+            side = side + (linear * term.weight).reshape(constraint.rows, -1).sum(1)
+            if root is not None:
+                roots.append((root * np.sqrt(term.weight / 2)).reshape(constraint.rows, -1))
+        if roots:
+            side = side + self._sum_of_squares(concatenate(roots, 1), _size_of_squares(constraint))
+        return self.cones.nonnegative(-side)
+
+    def _sum_of_squares(self, roots: Expression, size: Array) -> Expression:
+        """Lies above each row's sum of squares, by one cone that is well balanced where that sum is about `size`."""
+        share, unit = self.cones.variable(len(roots), 1), np.sqrt(size)[:, None]
+        self.cones.second_order(share + unit, concatenate([share - unit, 2 * roots], 1))
+        return (share * unit).reshape(-1)
+
+    def point(self, x: Array) -> Array:
+        return self.reduction.variables(x)[: self.program.size]
+
+    def direction(self, x: Array) -> Array:
+        return self.reduction.variables(x, 0.0)[: self.program.size]
+
+    def candidate(self, x: Array, z: Array, is_ray: bool = False) -> Candidate:
+        """A ray's slopes leave the objective out."""
+        duals = self.reduction.duals(x, z, is_ray)
+        multipliers = {constraint: _multiplier(constraint, duals[rows]) for constraint, rows in self.rows.items()}
+        slopes: dict[Term, Any] = {}
+        if self.arguments:
+            gradient = self.reduction.symbol_gradient(None if is_ray else x, duals)
+            slopes = {term: gradient[symbols].reshape(term.groups, -1) for term, symbols in self.arguments.items()}
+        return Candidate(self.point(x), multipliers, slopes)
+
+
+def _multiplier(constraint: Constraint, dual: Array) -> Array:
+    return unpack(dual[None]).ravel() if constraint.kind == "semidefinite" else dual
+
+
+def _size_of_squares(constraint: Constraint) -> Array:
+    """A guess in the right units at each row's sum of squares: the row's constant, or else the sum at x = 0."""
+    size, at_zero = np.abs(constraint.affine.offset), np.zeros(constraint.rows)
+    for term in constraint.terms:
+        if term.function.piecewise and term.function.piecewise.softness:
+            at_zero += (term.weight * term.argument.offset**2).reshape(constraint.rows, -1).sum(axis=1)
+    return np.where((size > 0) & np.isfinite(size), size, np.where(at_zero > 0, at_zero, 1.0))

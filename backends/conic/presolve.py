@@ -1,0 +1,99 @@
+"""From cones over symbols to a cone program: substitutes the symbols, drops what is idle and sorts the rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from karush.backends.conic.builder import Builder
+from karush.backends.conic.expression import Expression
+from karush.backends.conic.problem import Batch, ConeProgram, Entries, Kind
+from karush.function import Array
+
+# What is left of a row's constant once fixed variables are taken out counts as zero below this share of its terms.
+CANCELLED = 1e-13
+
+
+class Reduction:
+    """Fixed variables become constants. Rows that hold whatever x is are left out, with a dual value of zero."""
+
+    def __init__(
+        self, cones: Builder, costs: list[Expression], forms: list[Any], constant: float, fixed: Array, values: Array
+    ) -> None:
+        self.values, is_free = np.zeros(cones.variables), np.ones(cones.variables, bool)
+        self.values[fixed], is_free[fixed] = values, False
+        self.free = np.flatnonzero(is_free)
+        self._substitution(cones, is_free)
+        self.entries = Entries.joined(cones.entries)
+        P, q, constant = self._objective(costs, forms, constant)
+        A, b, batches = self._constraints(cones)
+        self.problem = ConeProgram(P, q, constant, A, b, batches)
+
+    def _substitution(self, cones: Builder, is_free: Array) -> None:
+        """symbols = definitions x + offset."""
+        entries, offset = Entries.joined(cones.definitions), np.concatenate(cones.offsets)
+        if not is_free.all():
+            known = entries.values * self.values[entries.columns]
+            terms = np.abs(offset) + np.bincount(entries.rows, np.abs(known), len(offset))
+            offset = offset + np.bincount(entries.rows, known, len(offset))
+            offset[np.abs(offset) < CANCELLED * terms] = 0.0
+            entries = entries.where(is_free[entries.columns])
+            entries = entries._replace(columns=(np.cumsum(is_free) - 1)[entries.columns])
+        self.definitions, self.offset = entries.matrix(len(offset), len(self.free)), offset
+
+    def _objective(self, costs: list[Expression], forms: list[Any], constant: float) -> tuple[Entries, Array, float]:
+        count = len(self.offset)
+        self.cost = sum(np.bincount(cost.symbols.ravel(), cost.weights.ravel(), count) for cost in costs)
+        self.form = P = Entries.joined(forms)
+        pull = _product(self.form, self.offset, count)
+        finite = np.where(np.isfinite(self.offset), self.offset, 0.0)
+        constant += sum(cost.constant.sum() for cost in costs) + (self.cost + pull / 2) @ finite
+        transposed = self.definitions.T
+        if forms:
+            P = Entries.of(transposed.tocsr() @ (self.form.matrix(count, count) @ self.definitions))
+        return P, transposed @ (self.cost + pull), float(constant)
+
+    def _constraints(self, cones: Builder) -> tuple[Entries, Array, tuple[Batch, ...]]:
+        self.height = cones.rows
+        matrix = self.entries.matrix(cones.rows, len(self.offset)) @ self.definitions
+        b = np.concatenate([np.zeros(0), *cones.constants]) + _product(self.entries, self.offset, cones.rows)
+        counts = np.diff(matrix.indptr)
+        order, batches, start = [np.zeros(0, int)], [], 0
+        for (kind, width, alpha), blocks in sorted(cones.cones.items()):
+            rows = np.concatenate(blocks, axis=1).ravel()
+            if kind == Kind.ZERO:
+                rows = rows[(counts[rows] > 0) | (b[rows] != 0)]
+            elif kind == Kind.NONNEGATIVE:
+                rows = rows[((counts[rows] > 0) | (b[rows] < 0)) & (b[rows] < np.inf)]
+                rows = rows[np.argsort(counts[rows] == 1, kind="stable")]
+            if len(rows):
+                order.append(rows)
+                batches.append(Batch(kind, width, alpha, slice(start, start + len(rows))))
+                start += len(rows)
+        self.order = np.concatenate(order)
+        A = Entries.of(matrix[self.order])
+        return A._replace(values=-A.values), b[self.order], tuple(batches)
+
+    def variables(self, x: Array, weight_of_fixed: float = 1.0) -> Array:
+        full = weight_of_fixed * self.values
+        full[self.free] = x
+        return full
+
+    def duals(self, x: Array, z: Array, is_ray: bool) -> Array:
+        """A dual value for each of the builder's rows."""
+        full = np.zeros(self.height)
+        full[self.order] = z
+        return full
+
+    def symbol_gradient(self, x: Array | None, duals: Array) -> Array:
+        """The Lagrangian's derivative by each symbol; with no x, that of the constraints alone."""
+        rows, symbols, weights = self.entries
+        gradient = -_product(Entries(symbols, rows, weights), duals, len(self.offset))
+        if x is None:
+            return gradient
+        return gradient + self.cost + _product(self.form, self.definitions @ x + self.offset, len(self.offset))
+
+
+def _product(entries: Entries, vector: Array, height: int) -> Array:
+    return np.bincount(entries.rows, entries.values * vector[entries.columns], height).astype(float, copy=False)
