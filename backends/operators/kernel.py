@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from math import log
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,12 @@ def _runs(count: int, step: int) -> list[slice]:
 class Kernel(Operator):
     """k(X_i, X_j). `profile(inner, left_squares, right_squares)` turns inner products into kernel values in place.
 
-    It remembers its last product with a vector, and works out a nearby one from the difference alone.
+    `gamma` says that k is exp(-gamma ||X_i - X_j||^2), for which there is a quicker way. A Kernel remembers its last
+    product with a vector, and works out a nearby one from the difference alone.
     """
 
-    def __init__(self, points: Any, profile: Callable[[Array, Array, Array], Array]) -> None:
-        self.points, self.profile, self.shape = points, profile, (points.shape[0],) * 2
+    def __init__(self, points: Any, profile: Callable[[Array, Array, Array], Array], gamma: float | None = None) -> None:
+        self.points, self.profile, self.gamma, self.shape = points, profile, gamma, (points.shape[0],) * 2
         self._last: tuple[Array, Array] | None = None
 
     @cached_property
@@ -43,15 +45,28 @@ class Kernel(Operator):
 
     @cached_property
     def squares(self) -> Array:
-        return np.asarray((self._rows * self._rows).sum(axis=1))
+        rows = self._rows
+        return np.einsum("ij,ij->i", rows, rows) if isinstance(rows, np.ndarray) else (rows * rows).sum(axis=1)
+
+    @cached_property
+    def _lifted(self) -> Array:
+        return np.column_stack([self._rows, np.ones_like(self.squares), self.squares])
+
+    def _against(self, rows: Any) -> Callable[[Any], Array]:
+        """The values in these rows, as a function of the columns."""
+        left, squares = self._rows[rows], self.squares[rows]
+        if self.gamma is None or not isinstance(left, np.ndarray):
+            return lambda run: self.profile(to_dense(left @ self._rows[run].T), squares, self.squares[run])
+        # With two more coordinates, one matrix product gives the whole exponent.
+        left = np.column_stack([2 * left, -squares, -np.ones_like(squares)]) * (self.gamma / log(2))
+        return lambda run: np.exp2(exponent := left @ self._lifted[run].T, out=exponent)
 
     def subset(self, indices: Array, dtype: Any = np.float64) -> Kernel:
         """The kernel of these points alone, worked out in the given precision."""
-        return Kernel(self._rows[indices].astype(dtype, copy=False), self.profile)
+        return Kernel(self._rows[indices].astype(dtype, copy=False), self.profile, self.gamma)
 
     def block(self, rows: Any, columns: Any) -> Array:
-        inner = to_dense(self._rows[rows] @ self._rows[columns].T)
-        return self.profile(inner, self.squares[rows], self.squares[columns])
+        return self._against(rows)(columns)
 
     @property
     def _side(self) -> int:
@@ -59,11 +74,10 @@ class Kernel(Operator):
 
     def tiles(self, rows: Array, start: int = 0) -> Iterator[tuple[slice, Array]]:
         """A few rows from column `start` on, as runs of columns with their values."""
-        left, squares = self._rows[rows], self.squares[rows]
-        step = max(self._side, self._side**2 // len(rows))
+        values, step = self._against(rows), max(self._side, self._side**2 // len(rows))
         for first in range(start, self.shape[0], step):
             run = slice(first, first + step)
-            yield run, self.profile(to_dense(left @ self._rows[run].T), squares, self.squares[run])
+            yield run, values(run)
 
     def _sweep(self, signed: Array, sizes: Array) -> Array:
         """K signed beside |K| sizes, for matrices of columns. Each pair of points that is needed is visited once."""
@@ -76,10 +90,8 @@ class Kernel(Operator):
             for columns, tile in ordered.tiles(np.arange(rows.start, rows.stop), rows.start):
                 mirrored = slice(max(rows.stop, columns.start), min(used, columns.stop))
                 within = slice(mirrored.start - columns.start, mirrored.stop - columns.start)
-                readings = [(slice(None), tile)]
-                if tile.min() < 0:
-                    readings = [(slice(split), tile), (slice(split, None), np.abs(tile))]
-                for kind, values in readings:
+                tile_sizes = tile if self.gamma is not None or split == len(weights) else np.abs(tile)
+                for kind, values in ((slice(split), tile), (slice(split, None), tile_sizes)):
                     total[kind, columns] += weights[kind, rows] @ values
                     if mirrored.start < mirrored.stop:
                         total[kind, rows] += weights[kind, mirrored] @ values[:, within].T

@@ -64,8 +64,11 @@ class Constants:
         match node:
             case KernelMatrix():
                 points = self.evaluate(first)
-                profile = partial(_with_settings, node.profile, [float(self.evaluate(arg)) for arg in node.args[1:]])
-                return Kernel(runtime.centred(points) if isinstance(node, Rbf) else points, profile)
+                settings = [float(self.evaluate(arg)) for arg in node.args[1:]]
+                profile = partial(_with_settings, node.profile, settings)
+                if isinstance(node, Rbf):
+                    return Kernel(runtime.centred(points), profile, gamma=settings[0])
+                return Kernel(points, profile)
             case Eye():
                 return Identity(self.evaluate.shape(node)[0])
             case Diag():
