@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from karush.backends.operators import Blocks, Diagonal
-from karush.backends.program import Affine, Candidate, Program, Quadratic
+from karush.backends.program import Affine, Candidate, Program, Quadratic, Term
 from karush.backends.run import Run, Settings, Step, Stopped
 from karush.compiler.certificate import Certifier, Conflict, Verdict
+from karush.compiler.certificate.attainment import find_escape
 from karush.compiler.reductions import Reduction
 from karush.compiler.router import GENERAL, Route, Router, load
 from karush.errors import BackendError
@@ -39,6 +40,7 @@ class Outcome:
     message: str = ""
     conflict: Conflict | None = None
     direction: Array | None = None
+    fading: Term | None = None  # the term that keeps falling along `direction`
 
 
 class Restoring:
@@ -73,7 +75,21 @@ def solve_program(program: Program, request: Request) -> Outcome:
         reason, is_final = _attempt(route, certifier, request, history, is_last=route is routes[-1])
         if is_final or certifier.is_optimal or certifier.conflict or certifier.descent is not None:
             break
-    return _conclude(certifier, request, route.backend, history, reason)
+        if route is not routes[-1] and (escaped := _escaped(certifier, route.backend, history)):
+            return escaped
+    outcome = _conclude(certifier, request, route.backend, history, reason)
+    may_escape = outcome.status == "optimal" or (outcome.status == "unfinished" and not is_final)
+    return (may_escape and _escaped(certifier, route.backend, history)) or outcome
+
+
+def _escaped(certifier: Certifier, backend: str, history: list[Step]) -> Outcome | None:
+    """The outcome for a model without a minimiser, if the best point so far shows it to be one."""
+    verdict = certifier.best
+    escape = verdict and find_escape(certifier.program, certifier.scales, verdict)
+    if verdict is None or escape is None:
+        return None
+    status = "unbounded" if escape.is_unbounded else "unattained"
+    return Outcome(status, verdict, backend, history, direction=escape.direction, fading=escape.term)
 
 
 def _attempt(

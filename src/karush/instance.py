@@ -17,6 +17,7 @@ from karush.compiler.convexity import Analysis, analyse_with_data
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.lowering import lower
 from karush.compiler.solving import Outcome, Request, solve_program
+from karush.dsl.algebra import quoted
 from karush.dsl.nodes import size_value
 from karush.dsl.problem import Problem
 from karush.errors import DataError, ShapeError
@@ -72,6 +73,13 @@ class Instance:
             return replace(outcome, message=describe_conflict(lowered, outcome.conflict))
         if outcome.status == "unbounded":
             return replace(outcome, message="The objective improves without limit along `direction`.")
+        if outcome.fading:
+            message = (
+                f"No point is best: {quoted(lowered.origins[outcome.fading])} keeps improving along `direction`, as a "
+                "logistic loss does on classes that can be separated, even in part. Add a regulariser such as "
+                "lam ||w||^2, or a bound."
+            )
+            return replace(outcome, message=message)
         return outcome
 
     def solution(self, outcome: Outcome, model: Model, labels: dict[str, list[str]]) -> Solution:
