@@ -20,10 +20,11 @@ from typing import Any
 import sympy
 
 from karush.compiler.calculus import gradient, hessian
+from karush.compiler.ordering import in_cheap_order
 from karush.dsl import runtime
-from karush.dsl.algebra import Add, Div, MatMul, Neg, spread
+from karush.dsl.algebra import Add, Div, Neg, spread
 from karush.dsl.arrays import Block, Diag, Eye, Kron
-from karush.dsl.nodes import Dim, Leaf, Node, Number, Size, Symbol, transform, walk
+from karush.dsl.nodes import Dim, Leaf, Node, Number, Size, Symbol, walk
 from karush.dsl.printing import to_text
 from karush.dsl.problem import Declaration, Problem
 
@@ -167,13 +168,6 @@ def _filled(template: str, arguments: Sequence[str], whole: Sequence[bool] = ())
     return ast.unparse(_Filler(arguments, whole).visit(tree))
 
 
-def _right_to_left(node: Node) -> Node:
-    """(X' X) w as X' (X w)."""
-    if isinstance(node, MatMul) and node.rank == 1 and isinstance(left := node.args[0], MatMul):
-        return _right_to_left(left.args[0] @ _right_to_left(left.args[1] @ node.args[1]))
-    return node
-
-
 def _recipe(node: Node) -> tuple[str, tuple[Node, ...]]:
     """A node's template and arguments, with a + (-b) as a - b."""
     if not isinstance(node, Add):
@@ -268,12 +262,12 @@ class _Body:
 
 def _function(name: str, summary: str, results: dict[Any, Node], names: _Names) -> str:
     """It returns a dictionary, or the one result whose key is None."""
-    results = {key: transform(node, _right_to_left) for key, node in results.items()}
+    results = {key: in_cheap_order(node) for key, node in results.items()}
     body = _Body(list(results.values()), names)
     sources = {key: body.source(node) for key, node in results.items()}
     if name != "hessian":
         sources = {key: f"dense({text})" if results[key] in body.sparse else text for key, text in sources.items()}
     rows = "".join(f"    {key!r}: {source},\n" for key, source in sources.items())
-    returned = sources[None] if None in sources else f"{{\n{rows}}}" if rows else "{}"
+    returned = sources.get(None, f"{{\n{rows}}}" if rows else "{}")
     statements = "\n".join([f'"""{summary}"""', *body.statements(), f"return {returned}"])
     return f"def {name}({names.signature}):\n{textwrap.indent(statements, '    ')}"

@@ -10,6 +10,7 @@ import numpy as np
 
 from karush.compiler.binding import as_arrays, bind
 from karush.compiler.evaluate import Evaluator
+from karush.compiler.ordering import in_cheap_order
 from karush.compiler.sympy_form import to_sympy
 from karush.dsl.nodes import Node, Size, Symbol, walk
 from karush.dsl.printing import to_latex, to_text
@@ -48,7 +49,7 @@ class Formula:
             hint = 'Name each value, as in formula({"w": w, "X": X}) or formula(w=w, X=X).'
             raise DataError(f"A formula takes a mapping from names to values, not {type(values).__name__}.", hint=hint)
         evaluate = evaluator_for([self.node], self.problem, self.data | as_arrays({**(values or {}), **named}))
-        value = dense(evaluate(self.node))
+        value = dense(evaluate(in_cheap_order(self.node)))
         return np.array(value, dtype=float) if self.node.shape else float(value)
 
 

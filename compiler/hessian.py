@@ -61,7 +61,8 @@ def _split(node: Node, direction: Symbol) -> tuple[Node, Symbol, Node] | None:
     """A sum as a function of one array that all its terms share: A X + B X is then (A + B) X."""
     terms = [set(walk(term)) for term in node.args if direction.label in term.variables]
     for shared in reversed(list(walk(node))):
-        if shared.shape and shared.args and direction.label in shared.variables and all(shared in t for t in terms):
+        is_map = shared.shape and shared.args and not isinstance(shared, Mul | Div)  # scalings stay inside
+        if is_map and direction.label in shared.variables and all(shared in term for term in terms):
             stand_in = Symbol(f"{direction.label}'", shared.shape, is_variable=True)
             rest = substitute(node, {shared: stand_in})
             if direction.label not in rest.variables:
@@ -116,7 +117,8 @@ def _own_matrix(node: Node, index: int) -> Node:
         case MatMul():
             return Kron(other.T, _eye(rows))
         case Outer():
-            column = Reshape(other, Size(other.shape[0]), 1)
+            length = Size(other.shape[0])
+            column = Ones(length, 1) if isinstance(other, Ones) else Reshape(other, length, 1)
             return Kron(_eye(rows), column) if index else Kron(column, _eye(rows))
         case Sum():
             by_rows = node.options["axis"] == "rows"
