@@ -63,6 +63,8 @@ class Linearisation:
         self.residual = self.product + point.tau * embedding.data
         self.residual[embedding.z] += point.s
         self.dual_residual, self.primal_residual = (largest(self.residual[part]) for part in (embedding.x, embedding.z))
+        self.primal_size = max(largest(self.x), largest(point.s)) or point.tau
+        self.dual_size = max(largest(self.z), largest(self.product[embedding.x])) or point.tau
         self.gap = float(point.s @ self.z)
         self.complementarity = self.gap + point.tau * point.kappa
         self.mu = self.complementarity / (embedding.cones.degree + 1)
@@ -108,13 +110,10 @@ class Linearisation:
     def refined(self, solution: Array, share: float, shift: Array) -> tuple[Array, float]:
         """A direction that meets the unregularised equations, and its error as a multiple of what is allowed."""
         embedding = self.embedding
-        floor = max(
-            ROUNDING * largest(self.point.v),
-            float(os.environ.get("FL", 1e-3)) * self.mu / max(self.point.tau, self.point.kappa),
-        )
         weights = np.empty(len(self.residual))
-        weights[embedding.x] = 1 / (FORCING * self.dual_residual + floor)
-        weights[embedding.z] = 1 / (FORCING * self.primal_residual + floor)
+        primal, dual, FL = self.primal_size, self.dual_size, float(os.environ.get("FL", 1e-2))
+        weights[embedding.x] = 1 / (FORCING * self.dual_residual + FL * self.mu / primal + ROUNDING * dual)
+        weights[embedding.z] = 1 / (FORCING * self.primal_residual + FL * self.mu / dual + ROUNDING * primal)
         weights[embedding.z][embedding.matrix_rows] = 0.0
         return refine(self._product, self._solve, self._right(share, shift), solution, weights)
 

@@ -57,8 +57,9 @@ class KKT:
         self.values = [-cone.values()[:length] for cone, length in zip(self.cones.vectors, self.lengths)]
         self.values += [elimination.values() for elimination in self.eliminations]
 
-    def factor(self, regularisation: float, pivoting: bool = False) -> bool:
-        return self.factors.factor(np.concatenate([*self.values, regularisation * self.signs]) * self.margins, pivoting)
+    def factor(self, primal: float, dual: float, pivoting: bool = False) -> bool:
+        regularisation = np.where(self.signs > 0, primal, -dual)
+        return self.factors.factor(np.concatenate([*self.values, regularisation]) * self.margins, pivoting)
 
     def solve(self, right: Array) -> Array:
         right, solution = right.copy(), np.zeros(self.size)

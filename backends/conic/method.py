@@ -16,6 +16,7 @@ REG = float(os.environ.get("REG", 1e-10))
 # Regularisation and pivoting: each is tried when the one before gives a step that misses its equations badly.
 LADDER = ((REG, False), (REG * 100, False), (REG / 1e3, True))
 TOLERABLE_ERROR = float(os.environ.get("TE", 30))
+RB=float(os.environ.get("RB", 1)); BP=float(os.environ.get("BP", 1))
 DEBUG = os.environ.get("DEBUG")
 
 
@@ -38,9 +39,9 @@ def iterates(embedding: Embedding) -> Iterator[tuple[Linearisation, float]]:
 
 def _reliable_step(here: Linearisation) -> tuple[Point | None, float]:
     best: tuple[Point | None, float] = None, 0.0
-    least = np.inf
+    least, balance = np.inf, (here.dual_size / here.primal_size) ** BP
     for regularisation, pivoting in LADDER:
-        if here.embedding.kkt.factor(regularisation, pivoting):
+        if here.embedding.kkt.factor(regularisation * balance * RB, regularisation / balance / RB, pivoting):
             step, length, error = _predict_and_correct(here)
             if DEBUG:
                 print(f"      reg {regularisation:.0e} err {error:.1e} len {length:.3f}")
@@ -73,7 +74,7 @@ def starting_point(embedding: Embedding) -> Point:
         return Point(v, centre, 1.0, 1.0)
     cones.scale(centre, centre)
     kkt.update()
-    if not kkt.factor(1e-8):
+    if not kkt.factor(1e-8, 1e-8):
         return Point(v, centre, 1.0, 1.0)
     is_primal = embedding.signs > 0
     primal, dual = kkt.solve(-embedding.data * is_primal), kkt.solve(-embedding.data * ~is_primal)

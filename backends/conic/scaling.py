@@ -29,7 +29,7 @@ class Scaling:
 
         sides = np.abs(rows * b)
         is_loose = is_linear & (b > 0)
-        unit = _typical(sides[~is_loose]) or _typical(sides)
+        unit = max(_typical(sides[~is_loose]), np.median(sides[is_loose]) / FAR if is_loose.any() else 0.0)
         if not unit:
             slope, bend = _typical(columns * q), _typical(_diagonal(P, len(q)) * columns**2)
             unit = slope / bend if slope and bend else 1.0
@@ -88,23 +88,26 @@ def _balance(problem: ConeProgram, groups: Array, is_bound: Array) -> tuple[Arra
     parts += [(np.full(width, height + k), np.arange(width), row) for k, row in enumerate((costs, bends))]
     entries = Entries.joined(parts)
     i, j, values = entries.where(entries.values != 0)
-    logs = np.log(np.abs(values))
-    row_counts = np.maximum(np.bincount(i, minlength=height + 2), 1)
-    column_counts = np.maximum(np.bincount(j, minlength=width + 1), 1)
-    rows, columns = np.zeros(height + 2), np.zeros(width + 1)
+    sizes = np.abs(values)
+    row_counts, column_counts = np.bincount(i, minlength=height + 2), np.bincount(j, minlength=width + 1)
+    rows, columns = np.ones(height + 2), np.ones(width + 1)
     for _ in range(GEOMETRIC_PASSES):
-        rows = -np.bincount(i, logs + columns[j], height + 2) / row_counts
-        columns = -np.bincount(j, logs + rows[i], width + 1) / column_counts
+        rows = _quotient(row_counts, np.bincount(i, sizes * columns[j], height + 2))
+        columns = _quotient(column_counts, np.bincount(j, sizes * rows[i], width + 1))
     inside = (i < height) & (j < width)
-    i, j, logs = i[inside], j[inside], logs[inside]
+    i, j, sizes = i[inside], j[inside], sizes[inside]
     for _ in range(RUIZ_PASSES):
-        scaled = logs + rows[i] + columns[j]
-        rows -= _largest(i, scaled, height + 2) / 2
-        columns -= _largest(j, scaled, width + 1) / 2
-    return np.exp(rows[groups]), np.exp(columns[:width])
+        scaled = sizes * rows[i] * columns[j]
+        rows /= _largest(i, scaled, height + 2) ** .5
+        columns /= _largest(j, scaled, width + 1) ** .5
+    return rows[groups], columns[:width]
+
+
+def _quotient(counts, totals):
+    return np.divide(counts, totals, out=np.ones(len(counts)), where=totals > 0)
 
 
 def _largest(index: Array, values: Array, size: int) -> Array:
-    largest = np.full(size, -np.inf)
+    largest = np.zeros(size)
     np.maximum.at(largest, index, values)
-    return np.where(largest > -np.inf, largest, 0.0)
+    return np.where(largest > 0, largest, 1.0)
