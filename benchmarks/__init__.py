@@ -1,0 +1,1 @@
+"""Races against peer solvers. Run `python -m benchmarks --help`."""
