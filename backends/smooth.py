@@ -10,10 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from karush.backends.linalg.curvature import Curvature, stiffness_of
-from karush.backends.operators import Diagonal
+from karush.backends.linalg.curvature import Curvature, diagonal_or_form, stiffness_of
 from karush.backends.program import Affine, Program, Term
 from karush.function import Array
+
+# A point is on the edge of a domain if a step outwards of this share of its distance from the centre leaves it.
+EDGE = 1e-14
 
 
 def is_square(term: Term) -> bool:
@@ -49,6 +51,32 @@ class Smooth:
         is_origin = not x.any()
         return Point(self, x, [affine.offset if is_origin else affine(x) for affine in self.affines])
 
+    def inside(self, x: Array) -> tuple[Point, list[Array] | None]:
+        """A point near x whose arguments are inside their domains, and by how much the true arguments exceed those.
+
+        An argument that had to be moved on its own is free to stray from x. Newton steps close that gap (None if
+        there is none) as they do an equality's.
+        """
+        for term in self.terms:
+            parts = term.argument.matrix.parts
+            if term.function.has_domain and len(parts) == 1 and parts[0][1].is_selection:
+                (place, part), z = parts[0], term.argument(x)
+                squares, x = part.gram_diagonal(np.ones(len(z))), x.copy()
+                x[place] += part.T @ (_moved_inside(term, z) - z) / np.where(squares > 0, squares, 1.0)
+        point = self.at(x)
+        if point.value < np.inf and not any(term.function.has_domain for term in self.terms):
+            return point, None
+        moved = [*map(_moved_inside, self.terms, point.arguments), *point.arguments[len(self.terms) :]]
+        strays = [true - z for true, z in zip(point.arguments, moved)]
+        return (Point(self, x, moved, point.products), strays) if any(map(np.any, strays)) else (point, None)
+
+
+def _moved_inside(term: Term, argument: Array) -> Array:
+    z = argument.reshape(term.groups, -1)
+    centre = term.function.interior(*z.shape)
+    is_inside = np.isfinite(term.function.value(z + EDGE * (z - centre)))
+    return np.where(is_inside[:, None], z, centre).ravel()
+
 
 class Point:
     """Everything is worked out on first use. Outside the domain the value is infinite."""
@@ -78,7 +106,7 @@ class Point:
 
     @cached_property
     def gradient(self) -> Array:
-        total = self.smooth.program.linear.copy()
+        total = self.smooth.program.linear.astype(self.x.dtype)
         for affine, slope in zip(self.smooth.affines, self.slopes):
             affine.matrix.add_transposed(slope, total)
         return total
@@ -89,10 +117,7 @@ class Point:
             Curvature(term.argument.matrix, stiffness_of(term.function.hessian(z), term.weight, z.shape[1]))
             for term, z in self.grouped
         ]
-        for quadratic in self.smooth.quadratics:
-            form = quadratic.form
-            found.append(Curvature(quadratic.argument.matrix, form.values if isinstance(form, Diagonal) else form))
-        return found
+        return found + [Curvature(q.argument.matrix, diagonal_or_form(q.form)) for q in self.smooth.quadratics]
 
     def hessian_times(self, v: Array) -> Array:
         total = np.zeros(len(v))

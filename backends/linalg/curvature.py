@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from karush.backends.operators import Blocks, Operator
+from karush.backends.operators import Blocks, Diagonal, Operator
 from karush.function import Array, Hessian
 
 
@@ -79,6 +79,10 @@ class GroupHessian(Operator):
     @property
     def work(self) -> int:
         return self.entries if self.hessian.blocks is not None else 8 * self.shape[0]
+
+
+def diagonal_or_form(form: Operator) -> Array | Operator:
+    return form.values if isinstance(form, Diagonal) else form
 
 
 def stiffness_of(hessian: Hessian, weight: Array, width: int) -> Array | Operator:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property, reduce
 from operator import iadd
 from typing import Any
@@ -30,6 +31,11 @@ def scale_rows(scale: float | Array, array: Any) -> Any:
 def row_chunks(rows: int, columns: int) -> list[slice]:
     step = max(1, CHUNK_ENTRIES // max(1, columns))
     return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def _own_product(matrix: Array) -> Array:
+    # NumPy sees that a product is symmetric, and takes half the time, only if both sides share their memory.
+    return matrix.T @ matrix
 
 
 class Operator:
@@ -126,14 +132,25 @@ class Matrix(Operator):
     def gram(self, weights: Array) -> Any:
         if self.is_sparse:
             return self._sparse_gram(weights)
+        if self.entries <= CHUNK_ENTRIES:
+            return _own_product(self.array * np.sqrt(weights)[:, None])
+        if weights.min() == weights.max() and self.array.flags.forc:
+            return weights[0] * _own_product(self.array)
+        return reduce(iadd, map(_own_product, self._weighted_chunks(weights)))
+
+    def _weighted_chunks(self, weights: Array) -> Iterator[Array]:
+        """The rows times the roots of their weights. Rows of weight zero are left out, if they are many."""
         rows, columns = self.shape
-        roots = np.sqrt(weights)[:, None]
-        if self.entries > CHUNK_ENTRIES and roots.min() == roots.max() and self.array.flags.forc:
-            return weights[0] * (self.array.T @ self.array)
-        # NumPy sees that a product is symmetric, and takes half the time, only if both sides share their memory.
-        step = max(CHUNK_ENTRIES // max(1, columns), min(4 * columns, rows // 4 + 1))
-        pieces = (self.array[start : start + step] * roots[start : start + step] for start in range(0, rows or 1, step))
-        return reduce(iadd, (piece.T @ piece for piece in pieces))
+        step = max(CHUNK_ENTRIES // columns, min(4 * columns, rows // 4 + 1))
+        used = np.flatnonzero(weights != 0)
+        if 0 < len(used) < rows / 2:
+            for start in range(0, len(used), step):
+                chosen = used[start : start + step]
+                chunk = self.array[chosen] if self.array.flags.c_contiguous else self.array.T[:, chosen].T
+                yield chunk * np.sqrt(weights[chosen])[:, None]
+        else:
+            for start in range(0, rows, step):
+                yield self.array[start : start + step] * np.sqrt(weights[start : start + step])[:, None]
 
     def _sparse_gram(self, weights: Array) -> Any:
         if self.gram_work < max(COMPILED_FROM, self.shape[1] ** 2 / 8):
@@ -242,3 +259,39 @@ class Scaled(Operator):
     @property
     def is_selection(self) -> bool:
         return self.inner.is_selection
+
+
+class Window(Operator):
+    """Places a vector in some of the rows of a longer one, which is zero elsewhere; or, transposed, cuts it out."""
+
+    def __init__(self, length: int, place: slice, cuts: bool = False) -> None:
+        self.length, self.place, self.cuts = length, place, cuts
+        self.shape = (place.stop - place.start, length) if cuts else (length, place.stop - place.start)
+
+    def __matmul__(self, v: Array) -> Array:
+        if self.cuts:
+            return v[self.place].copy()
+        result = np.zeros((self.length, *v.shape[1:]), v.dtype)
+        result[self.place] = v
+        return result
+
+    @property
+    def T(self) -> Operator:
+        return Window(self.length, self.place, not self.cuts)
+
+    def explicit(self) -> Any:
+        return scipy.sparse.eye_array(*self.shape, k=self.place.start * (1 if self.cuts else -1), format="csr")
+
+    @property
+    def entries(self) -> int:
+        return min(self.shape)
+
+    def magnitude(self, v: Array) -> Array:
+        return self @ v
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        return self.T @ weights
+
+    @property
+    def is_selection(self) -> bool:
+        return True

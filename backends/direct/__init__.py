@@ -1,0 +1,39 @@
+"""A primal-dual interior-point method that works on the Program as it is, with no cone form and no embedding.
+
+Smooth terms stay smooth, and the slacks of kinks and inequalities are eliminated entry by entry, so that each iteration
+solves one structured Newton system in x. It proves nothing about a Program that has no optimum: it just stalls.
+"""
+
+from __future__ import annotations
+
+from karush.backends.condense import is_condensable
+from karush.backends.direct.method import solve
+from karush.backends.linalg.layout import ENTRY, choose_layout, product_seconds
+from karush.backends.linalg.system import outline, plan
+from karush.backends.program import Program
+
+__all__ = ["cost", "refusal", "solve"]
+
+EXPECTED_ITERATIONS = 14
+OVERHEAD = 3e-4  # seconds of Python in an iteration
+PASSES = 30  # over each row's numbers in an iteration
+
+
+def refusal(program: Program) -> str | None:
+    if any(constraint.kind == "semidefinite" for constraint in program.constraints):
+        return "it has a semidefinite constraint"
+    terms = [*program.terms, *(term for constraint in program.constraints for term in constraint.terms)]
+    if not all(term.function.smooth or term.function.piecewise for term in terms):
+        return "it has a term that is neither smooth nor piecewise linear"
+    return None
+
+
+def cost(program: Program, tol: float) -> float:
+    pieces = outline(program)
+    once = [term.argument.matrix for term in program.terms if is_condensable(term)]
+    repeated = [piece for piece in pieces if piece.matrix not in once]
+    layout, iterating = plan(program.blocks, repeated)
+    setup = choose_layout(program.blocks, pieces).seconds if once else 0.0
+    rows = program.size + sum(piece.matrix.shape[0] for piece in repeated)
+    iteration = OVERHEAD + min(layout.seconds, 2 * iterating) + 5 * product_seconds(repeated) + PASSES * ENTRY * rows
+    return setup + EXPECTED_ITERATIONS * iteration
