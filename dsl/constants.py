@@ -36,6 +36,17 @@ class Pinv(Node):
         return self.args[0].shape[::-1]
 
 
+class MatrixRoot(Node):
+    name = "root_factor"
+    summary = "root_factor(P): a square F with F' F = P, for a positive semidefinite data matrix"
+    template = "root_factor({0})"
+    keeps_sparse = True
+
+    def infer_shape(self) -> Shape:
+        require_square(self, self.args[0])
+        return self.args[0].shape
+
+
 class KernelMatrix(Node):
     """k(X_i, X_j) over the rows of the first argument. `profile` gives any block of it from inner products."""
 

@@ -44,6 +44,23 @@ def kron(left: Any, right: Any) -> Any:
     return np.kron(left, right)
 
 
+def root_factor(matrix: Any) -> Any:
+    """A square F with F' F = (P + P') / 2, by Cholesky's method with pivots, on P scaled to a unit diagonal."""
+    sizes = np.sqrt(np.abs(matrix.diagonal()))
+    if scipy.sparse.issparse(matrix) and matrix.count_nonzero() == np.count_nonzero(matrix.diagonal() > 0):
+        return scipy.sparse.diags_array(sizes, format="csr")
+    sizes[sizes == 0] = 1.0
+    balanced = dense(matrix + matrix.T) / (2 * np.outer(sizes, sizes))
+    upper, order, rank, _ = scipy.linalg.lapack.dpstrf(balanced)
+    upper[rank:] = 0.0
+    factor = np.triu(upper)[:, np.argsort(order)]
+    left_over = order[rank:] - 1
+    unexplained = balanced[np.ix_(left_over, left_over)] - factor[:, left_over].T @ factor[:, left_over]
+    if np.abs(unexplained).max(initial=0.0) > 1e-4:
+        raise np.linalg.LinAlgError("the matrix is not positive semidefinite")
+    return factor * sizes
+
+
 def centred(points: Any) -> Any:
     """Distances lose fewer digits about the mean. Sparse points stay as they are."""
     return points if scipy.sparse.issparse(points) else points - points.mean(axis=0)
