@@ -1,0 +1,157 @@
+"""Logarithms of products, of sums of exponentials and of determinants; and products with a logarithm in them."""
+
+from __future__ import annotations
+
+from karush.compiler.rewriting.forms import (
+    added,
+    from_form,
+    is_affine,
+    linear_form,
+    negated,
+    ratio,
+    scaled,
+    weighted,
+)
+from karush.compiler.rewriting.monomials import Monomial, monomial, over_one_denominator
+from karush.compiler.rewriting.rules import Context, rule
+from karush.compiler.rewriting.sums import reduced, summands
+from karush.dsl import atoms
+from karush.dsl.algebra import Div, Mul, Outer, Transpose, spread
+from karush.dsl.arrays import Index, Ones, Reshape, Vec
+from karush.dsl.atoms import Entr, Exp, Log, LogSumExp, Power, RelEntr, Softmax, Softplus
+from karush.dsl.atoms.settings import ONE, ZERO
+from karush.dsl.constants import Inv
+from karush.dsl.nodes import Node
+from karush.dsl.properties import Sign
+
+
+def positive_factors(argument: Node, context: Context) -> Monomial | None:
+    """A positive expression as a product whose every base is positive too.
+
+    One base may go without a known sign: if the others are positive, and so is the whole, then so is that one.
+    """
+    whole = monomial(argument, context)
+    if whole.coefficient < 0 or not context.grant(Sign.POSITIVE, *whole.fixed):
+        return None
+    unsigned = [base for base in whole.varying if Sign.NONNEGATIVE not in context.sign(base)]
+    free = [base for base in unsigned if whole.factors[base].numerator % 2][:1]
+    if len(unsigned) > 1 and not all(context.grant(Sign.NONNEGATIVE, base) for base in unsigned if base not in free):
+        return None
+    return whole if free or context.grant(Sign.NONNEGATIVE, *unsigned) else None
+
+
+def logarithm(node: Node, context: Context) -> Node | None:
+    """The logarithm of a positive expression, taken through its products and powers."""
+    if node.is_constant:
+        return (ZERO if node == ONE else Log(node)) if context.grant(Sign.POSITIVE, node) else None
+    whole = positive_factors(node, context)
+    if whole is None:
+        return None
+    terms = []
+    for base, power in whole.varying.items():
+        if (term := _logarithm_of_base(base, context)) is None:
+            return None
+        terms.append(scaled(power, term))
+    return spread(added([*terms, ZERO if whole.weight == ONE else Log(whole.weight)]), node.shape)
+
+
+def _logarithm_of_base(node: Node, context: Context) -> Node | None:
+    match node:
+        case Exp():
+            return node.args[0]
+        case Power() if node.args[0].is_constant or not node.args[1].is_constant:
+            base, power = node.args
+            has_logarithm = context.grant(Sign.NONNEGATIVE if base.variables else Sign.POSITIVE, base)
+            return Mul(Log(base), power) if has_logarithm else None
+        case Power() if context.grant(Sign.NONNEGATIVE, node.args[0]):
+            return Mul(node.args[1], Log(node.args[0]))
+        case Softmax():
+            return node.args[0] - node.repeated(LogSumExp(node.args[0], axis=node.axis))
+        case atoms.Det():
+            context.settle(node)
+            (matrix,) = node.args
+            return -atoms.LogDet(matrix.args[0]) if isinstance(matrix, Inv) else atoms.LogDet(matrix)
+    source = _copied_argument(node)
+    if source is not None and not is_affine(node) and Sign.NONNEGATIVE in context.sign(node.args[source]):
+        # Entries that are not picked would gain a domain, unless they are positive anyway.
+        if isinstance(node, Index) and Sign.POSITIVE not in context.sign(node.args[0]):
+            return Log(node)
+        inner = logarithm(node.args[source], context)
+        return inner and node.rebuilt(*(inner if k == source else arg for k, arg in enumerate(node.args)))
+    return Log(node)
+
+
+def _copied_argument(node: Node) -> int | None:
+    """The argument that every entry of the node is a copy from."""
+    if isinstance(node, Index | Transpose | Vec | Reshape):
+        return 0
+    if isinstance(node, Outer) and any(isinstance(arg, Ones) for arg in node.args):
+        return int(isinstance(node.args[0], Ones))
+    return None
+
+
+@rule("the logarithm of a product is a sum of logarithms", Log)
+def log_of_product(node: Node, context: Context) -> Node | None:
+    return logarithm(node.args[0], context)
+
+
+@rule("the logarithm of a sum of exponentials", Log)
+def log_of_sum(node: Node, context: Context) -> Node | None:
+    (inner,) = node.args
+    parts = [] if is_affine(inner) else summands(inner, context)
+    if not parts or (len(parts) == 1 and not parts[0].is_summed):
+        return None
+    logs = []
+    for part in parts:
+        has_sign = part.entries.is_constant or context.grant(Sign.NONNEGATIVE, part.entries)
+        if not has_sign or (entries := logarithm(part.entries, context)) is None:
+            return None
+        logs.append(part._replace(entries=entries))
+    if len(logs) == 2 and (level := logs[1].entries).is_constant and not logs[0].is_summed:
+        return added([Softplus(added([logs[0].entries, negated(level)])), level])
+    return reduced(logs, inner.shape, lambda entries, axis: LogSumExp(entries, axis=axis))
+
+
+@rule("over one denominator", Log)
+def log_of_fraction(node: Node, context: Context) -> Node | None:
+    return node.rebuilt(over_one_denominator(node.args[0], context))
+
+
+@rule("exp undoes log", Exp)
+def exp_of_logarithms(node: Node, context: Context) -> Node | None:
+    form = linear_form(node.args[0])
+    logs = {term: k for term, k in form.items() if isinstance(term, Log) and term.variables}
+    rest = from_form({term: k for term, k in form.items() if term not in logs})
+    if not logs or rest.variables:
+        return None
+    powers = Monomial(factors={term.args[0]: k for term, k in logs.items()}).node
+    return powers if rest == ZERO else Mul(Exp(rest), powers)
+
+
+@rule("x log(x / y) is a relative entropy", Mul, Div)
+def entropy(node: Node, context: Context) -> Node | None:
+    whole = monomial(node, context)
+    if list(whole.varying.values()) != [1, 1]:
+        return None
+    first, second = whole.varying
+    found = _entropy(first, second, context) or _entropy(second, first, context)
+    return found and weighted(whole.weight, found)
+
+
+def _entropy(factor: Node, logs: Node, context: Context) -> Node | None:
+    """factor * logs, where the logarithms in that sum combine into one of (a multiple of factor) / y."""
+    inside, rest = Monomial(), {}
+    for term, coefficient in linear_form(logs).items():
+        if not isinstance(term, Log) or term.is_constant:
+            rest[term] = coefficient
+        elif part := positive_factors(over_one_denominator(term.args[0], context), context):
+            inside = inside.times(part, coefficient)
+        else:
+            return None
+    for base, power in inside.varying.items():
+        if multiple := ratio(linear_form(factor), linear_form(base)):
+            del inside.factors[base]
+            below = Monomial().times(inside, -1 / power).node
+            core = -Entr(base) if below == ONE else RelEntr(base, below)
+            return added([scaled(multiple * power, core), Mul(from_form(rest), factor) if rest else ZERO])
+    return None

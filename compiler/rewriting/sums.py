@@ -1,0 +1,133 @@
+"""A function of a sum as a reduction: logarithms of sums become log-sum-exp, and roots of sums become norms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import NamedTuple
+
+from karush.compiler.rewriting.forms import added, exact, is_affine, linear_form, weighted, weighted_terms
+from karush.compiler.rewriting.monomials import as_power, monomial, product
+from karush.compiler.rewriting.quadratic_forms import form_in, squares_by_axis
+from karush.compiler.rewriting.rules import Context, rule
+from karush.compiler.rewriting.spellings import power_of_norm
+from karush.dsl.algebra import Div, Dot, Mean, Mul, Sum, Transpose, spread
+from karush.dsl.arrays import Block, Reshape, Stack, Vec
+from karush.dsl.atoms import Abs, AbsPower, Norm, Power, Sqrt
+from karush.dsl.atoms.hypot import Hypot
+from karush.dsl.atoms.power import raised
+from karush.dsl.nodes import Node, Number, Shape, Size
+from karush.dsl.properties import Sign
+
+Reducer = Callable[[Node, str | None], Node]
+
+
+class Summand(NamedTuple):
+    """An array that enters a sum entry by entry, or else summed along `axis` (None for all of it)."""
+
+    entries: Node
+    is_summed: bool = False
+    axis: str | None = None
+
+
+def opened(term: Node, context: Context) -> Summand:
+    """The entries that a term adds up, where it is a sum of any kind."""
+    if term.is_constant:
+        return Summand(term)
+    if isinstance(term, Power) and (powers := power_of_norm(term, context)):
+        return opened(powers, context)
+    if (form := form_in(term)) and (squares := form.squares(context)):
+        return Summand(squares, True)
+    if isinstance(term, Sum):
+        entries = squares_by_axis(term, context) or term.args[0]
+        return Summand(Div(entries, term.count_reduced) if isinstance(term, Mean) else entries, True, term.options["axis"])
+    return Summand(Mul(*term.args), True) if isinstance(term, Dot) else Summand(term)
+
+
+def summands(node: Node, context: Context) -> list[Summand]:
+    """The terms of a sum; those that hold no variable come last, as one."""
+    found, constants = [], []
+    for weight, term in weighted_terms(node):
+        entries, is_summed, axis = opened(term, context)
+        if term.is_constant:
+            constants.append(weighted(weight, term))
+        elif not is_summed or (axis is None and weight.shape):
+            found.append(Summand(weighted(weight, term)))
+        else:
+            weights = spread(weight, entries.shape, axis) if weight.shape else weight
+            found.append(Summand(weighted(weights, entries), True, axis))
+    constant = added(constants)
+    return [*found, Summand(constant)] if linear_form(constant) else found
+
+
+def reduced(parts: list[Summand], shape: Shape, reducer: Reducer) -> Node:
+    """Put the parts side by side, and reduce them to one result for each entry of `shape`."""
+    if len(parts) == 1:
+        return reducer(parts[0].entries, parts[0].axis)
+    if not shape:
+        return reducer(Stack(*(Vec(part.entries) if part.entries.rank == 2 else part.entries for part in parts)), None)
+    columns: list[Node] = []
+    for entries, is_summed, axis in parts:
+        if axis is not None:
+            columns.append(entries if axis == "rows" else Transpose(entries))
+        else:
+            column = spread(reducer(entries, None) if is_summed else entries, shape)
+            columns.append(column if len(shape) == 1 else Vec(column))
+    results = reducer(Block(*columns, widths=(len(columns),)), "rows")
+    return results if len(shape) == 1 else Reshape(results, *map(Size, shape))
+
+
+def _root(term: Node, power: Fraction, context: Context) -> Node | None:
+    """An array a with |a|^power = term."""
+    whole = monomial(term, context)
+    if whole.coefficient < 0 or not context.grant(Sign.NONNEGATIVE, whole.weight):
+        return None
+    factors = {}
+    for base, own in whole.varying.items():
+        if own == power and (isinstance(base, Abs) or own % 2 == 0):
+            base = base.args[0] if isinstance(base, Abs) else base
+        elif own % 2 == 0 and Sign.NONNEGATIVE not in context.sign(base):
+            base = Abs(base)
+        elif not context.grant(Sign.NONNEGATIVE, base):
+            return None
+        factors[base] = own / power
+    return spread(weighted(raised(whole.weight, Number(1 / power)), product(factors)), term.shape)
+
+
+def roots(node: Node, power: Fraction, context: Context) -> list[Summand] | None:
+    """Parts whose absolute values, raised to the power, add up to the node."""
+    parts = []
+    for part in summands(node, context):
+        root = _root(part.entries, power, context)
+        if root is None:
+            return None
+        parts.append(part._replace(entries=root))
+    return parts
+
+
+@rule("a root of a sum of powers is a norm", Sqrt, Power)
+def root_of_sum(node: Node, context: Context) -> Node | None:
+    found = as_power(node)
+    if found is None or not 0 < found[1] < 1 or is_affine(found[0]):
+        return None
+    inner, power = found[0], 1 / found[1]
+    parts = roots(inner, power, context)
+    if not parts or (len(parts) == 1 and not parts[0].is_summed):
+        return None
+    if power == 2 and len(parts) == 2 and parts[1].entries.is_constant and not parts[0].is_summed:
+        return Hypot(parts[0].entries, parts[1].entries)
+    return reduced(parts, inner.shape, lambda entries, axis: Norm(entries, Number(power), axis=axis))
+
+
+@rule("a root of a sum of powers is a norm", Power)
+def root_with_named_power(node: Node, context: Context) -> Node | None:
+    inner, share = node.args
+    if not isinstance(share, Div) or exact(share.args[0]) != 1 or type(inner) is not Sum:
+        return None
+    power, (entries,) = share.args[1], inner.args
+    if not isinstance(entries, Power | AbsPower) or entries.args[1] != power:
+        return None
+    base = entries.args[0]
+    if isinstance(entries, AbsPower) or Sign.NONNEGATIVE in context.sign(base):
+        return Norm(base.args[0] if isinstance(base, Abs) else base, power, axis=inner.options["axis"])
+    return None
