@@ -17,7 +17,7 @@ WALK_WORK = 5e8
 
 
 def newton_time(size: int) -> float:
-    return 2 * CALL + (size**3 / 2 + 400 * size**2) * FLOP if size <= LARGEST_FACE else np.inf
+    return 2 * CALL + (size**3 / 4 + 200 * size**2) * FLOP if size <= LARGEST_FACE else np.inf
 
 
 def is_free(table: Array, x: Array) -> Array:

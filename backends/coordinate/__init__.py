@@ -1,6 +1,7 @@
 """Coordinate descent, for smooth losses of A x plus a penalty or a box that separates by variable or by group.
 
-A problem with a ridge and hinges but no intercept, such as an SVM without bias, is solved through its dual.
+A problem with a ridge and hinges, such as an SVM, is solved through its dual. An intercept gives that dual an equality,
+which is met by the method of multipliers.
 """
 
 from __future__ import annotations
@@ -10,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from karush.backends.boxed import CALL, ENTRY, FLOP, loading_time
+from karush.backends.boxed import CALL, DENSE_ENTRY, ENTRY, FLOP, loading_time
 from karush.backends.boxed.split import HIGH, LOW, RADIUS, diagonal_of, split_of
+from karush.backends.coordinate.proximal import descend_together, penalties_of
 from karush.backends.dualising import to_dual
 from karush.backends.program import Program
 from karush.backends.run import Run
@@ -19,6 +21,8 @@ from karush.backends.run import Run
 OPTIONS: dict[str, Any] = {}
 # A quadratic form is held whole on the working set, which may come to be all of it.
 LARGEST_FORM = 1 << 27
+# Steps of the general method for each digit of accuracy.
+PROXIMAL_STEPS = 100
 
 
 def _direct_refusal(program: Program) -> str | None:
@@ -26,7 +30,7 @@ def _direct_refusal(program: Program) -> str | None:
         label = program.constraints[0].label
         return f"{f'the constraint {label}' if label else 'a constraint'} is not a bound on a variable"
     split = split_of(program)
-    if split.rough:
+    if split.rough and penalties_of(program) is None:
         return "a term that is not smooth is no penalty on single variables or on separate groups"
     if any(quadratic.form.entries > LARGEST_FORM for quadratic in split.quadratics):
         return "the matrix of the quadratic is too large to hold"
@@ -35,29 +39,38 @@ def _direct_refusal(program: Program) -> str | None:
 
 def refusal(program: Program) -> str | None:
     reason = _direct_refusal(program)
-    if reason and (dual := to_dual(program)) is not None and not _direct_refusal(dual.program):
-        return None
-    return reason
+    return None if reason and to_dual(program) is not None else reason
 
 
 def cost(program: Program, tol: float) -> float:
     if _direct_refusal(program) and (dual := to_dual(program)) is not None:
         program = dual.program
-    split, size = split_of(program), program.size
-    matrices = [part.argument.matrix for part in (*split.quadratics, *split.smooth)]
-    work = sum(matrix.work for matrix in matrices) + sum(quadratic.form.work for quadratic in split.quadratics)
+    split, size, digits = split_of(program), program.size, max(1.0, -log10(tol))
+    matrices = [part.argument.matrix for part in split.quadratics] + [term.argument.matrix for term in split.smooth]
+    forms = [quadratic.form for quadratic in split.quadratics if diagonal_of(quadratic.form) is None]
+    work = sum(matrix.work for matrix in matrices) + sum(form.work for form in forms)
     rows = max((matrix.shape[0] for matrix in matrices), default=0)
+    check = 3 * CALL + (work + 15 * (rows + size)) * ENTRY
+    if split.rough:
+        return loading_time() + PROXIMAL_STEPS * digits * 2 * check
     penalised = np.count_nonzero((split.table[LOW] < split.table[HIGH]) | (split.table[RADIUS] > 0))
-    # Few penalised variables end up free, and the rest of their columns are read only by the checks.
-    free = size - penalised + min(penalised, rows, 20 * sqrt(penalised)) / 2
-    digits = max(1.0, -log10(tol))
-    rounds = 3 + digits / 2 + 4 * bool(split.smooth)
-    epochs = 10 * digits * (1 + bool(split.smooth))
-    if any(diagonal_of(quadratic.form) is None for quadratic in split.quadratics):
-        work += rounds * free**2
-    sweeping = epochs * work * free / max(1, size) * ENTRY
-    finishing = min(free, rows) ** 3 * FLOP if work * 4 > rows * size else 0.0
-    return loading_time() + rounds * (2 * CALL + (work + 20 * (rows + size)) * ENTRY) + sweeping + finishing
+    # Few penalised variables end up free, and the other columns are read only by the checks.
+    free = size - penalised + min(penalised, rows, 10 * sqrt(penalised))
+    is_dense, is_boxed = 4 * work > rows * size, bool(np.isfinite(program.upper - program.lower).all())
+    if not is_boxed and np.isfinite(program.lower).all():
+        free = min(free / 2, rows)
+    rounds = 1 if size <= 64 and not split.smooth else 4 + digits / 2 * bool(split.smooth)
+    entries = work * (free / size if is_dense else sqrt(free / size))
+    one_pass = entries * (DENSE_ENTRY if is_dense else ENTRY) + 40 * free * ENTRY
+    gram = (rounds if split.smooth else 1) * (entries * free + free**3) * FLOP + 20 * digits * free**2 * DENSE_ENTRY
+    if forms:
+        solving = gram
+    elif free > 2 * rows:
+        # The losses are flat in most directions, and the passes many.
+        solving = digits * (20 * one_pass + 20 * CALL)
+    else:
+        solving = min(gram, digits * (6 if is_boxed else 20) * one_pass)
+    return loading_time() + rounds * check + 8 * entries * ENTRY + solving * (1 + len(program.constraints))
 
 
 def solve(program: Program, run: Run) -> str | None:
@@ -65,4 +78,4 @@ def solve(program: Program, run: Run) -> str | None:
 
     if _direct_refusal(program) and (dual := to_dual(program)) is not None:
         return dual.solve(descend, run)
-    return descend(program, run)
+    return descend_together(program, run) if split_of(program).rough else descend(program, run)

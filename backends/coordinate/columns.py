@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from karush.backends.boxed import ENTRY, FLOP
+from karush.backends.boxed import DENSE_ENTRY, ENTRY, FLOP
 from karush.backends.boxed.face import LARGEST_FACE
 from karush.backends.boxed.pieces import identity_of
 from karush.backends.boxed.split import peel
@@ -17,8 +17,9 @@ from karush.function import Array
 
 NO_INDICES = np.empty(0, np.uint32)
 ONE = np.ones(1)
-# What a sparse matrix product costs for each pair of entries that meet, beside an entry of a plain loop.
-SPARSE_PAIR = 8
+# What it costs to get an entry ready for a sparse Gram matrix, beside an entry of a plain loop.
+SPARSE_SETUP = 15
+CACHED_ENTRIES = 1 << 22
 
 
 class Columns(NamedTuple):
@@ -42,6 +43,12 @@ class Columns(NamedTuple):
     @property
     def entries(self) -> int:
         return int((self.ends - self.starts).sum())
+
+    @property
+    def entry_time(self) -> float:
+        if len(self.indices) or (entries := self.entries) > CACHED_ENTRIES:
+            return ENTRY
+        return DENSE_ENTRY + ENTRY * sweeps.VISIT / (sweeps.VISIT + entries / len(self.starts))
 
 
 def _signature(operator: Operator) -> Any:
@@ -107,15 +114,15 @@ class Store:
             rows = core.columns(wanted).T.copy()
         right = right[wanted] if isinstance(right, np.ndarray) and right.ndim else right
         if isinstance(rows, np.ndarray):
-            values, by_row, by_entry = rows, np.reshape(right, (-1, 1)), left
-        else:
-            rows = scipy.sparse.csr_array(rows)
-            rows.sum_duplicates()
-            values, by_entry = rows.data, np.take(left, rows.indices) if np.ndim(left) else left
-            by_row = np.repeat(right, np.diff(rows.indptr)) if np.ndim(right) else right
-        for scale in (by_row, by_entry):
-            if np.size(scale) != 1 or scale != 1:
-                values *= scale
+            for scale in (np.reshape(right, (-1, 1)), left):
+                if np.size(scale) != 1 or scale != 1:
+                    rows *= scale
+            return rows
+        rows = scipy.sparse.csr_array(rows)
+        rows.sum_duplicates()
+        sweeps.rescale(
+            rows.data, rows.indices, rows.indptr, np.full(rows.shape[0], right), np.full(rows.shape[1], left)
+        )
         return rows
 
     def _append(self, variables: Array, rows: Any) -> None:
@@ -124,7 +131,7 @@ class Store:
         start, end = self.filled, self.filled + len(values)
         if not start:
             self.data = values
-            self.indices = NO_INDICES if is_dense else rows.indices.astype(np.uint32)
+            self.indices = NO_INDICES if is_dense else rows.indices.astype(np.int32, copy=False).view(np.uint32)
         else:
             self.data = _with_room(self.data, start, end)
             self.data[start:end] = values
@@ -135,47 +142,61 @@ class Store:
         self.starts[variables], self.ends[variables] = limits[:-1], limits[1:]
         self.filled, self.is_dense = end, self.is_dense and is_dense
 
-    def _scaled_rows(self, variables: Array, scale: Array) -> Any:
-        """Stored columns times the scale, as the rows of a new dense or CSR array."""
-        starts = self.starts[variables]
-        if self.is_dense:
-            rows = self.data[: self.filled].reshape(-1, self.rows)[starts // self.rows]
-            rows *= scale
-            return rows
-        packed = sweeps.pack(self.data, self.indices, starts, self.ends[variables], scale, self.rows)
-        return scipy.sparse.csr_array(packed, (len(variables), self.rows))
+    def _sparse(self, variables: Array) -> Any:
+        return scipy.sparse.csc_array(sweeps.pack(*self.columns(variables), self.rows), (self.rows, len(variables)))
+
+    def by_groups(self, variables: Array, rows: slice, vectors: Array) -> Array:
+        """For each group of these rows and each of these columns, the inner product with the group's vector."""
+        limits = np.arange(0, vectors.size + 1, vectors.shape[1])
+        mixing = (vectors.ravel(), np.arange(rows.start, rows.stop), limits)
+        return (scipy.sparse.csr_array(mixing, (len(vectors), self.rows)).tocsc() @ self._sparse(variables)).toarray()
+
+    def _scaled_rows(self, variables: Array, scale: Array) -> Array:
+        rows = self.data[: self.filled].reshape(-1, self.rows)[self.starts[variables] // self.rows]
+        return rows if len(scale) == 1 else np.multiply(rows, scale, out=rows)
 
     def _unknown(self, variables: Array, weights: Array) -> Array:
-        if not np.array_equal(weights, self._weights) or len(self._members) > min(
-            LARGEST_FACE, 3 * len(variables) + 200
-        ):
+        is_crowded = len(self._members) > min(LARGEST_FACE, 3 * len(variables) + 200)
+        # Sparse columns are multiplied row by row, and adding a few costs nearly as much as starting again.
+        must_start_again = not self.is_dense and (self._position[variables] < 0).any()
+        if is_crowded or must_start_again or not np.array_equal(weights, self._weights):
             self._position[self._members] = -1
             self._weights, self._members = weights, self._members[:0]
         return variables[self._position[variables] < 0]
 
     def gram_time(self, variables: Array, weights: Array) -> float:
-        new = len(self._unknown(variables, weights))
-        pairs = new * (new / 2 + len(self._members))
-        if not new or self.is_dense:
-            return (2 * pairs * FLOP + bool(new) * (new + len(self._members)) * ENTRY) * self.rows
-        filled = float((self.ends[variables] - self.starts[variables]).mean())
-        return (2 * pairs * (1 + filled**2 / self.rows) + (new + len(self._members)) * filled) * SPARSE_PAIR * ENTRY
+        if not (new := len(self._unknown(variables, weights))):
+            return 0.0
+        if self.is_dense:
+            known = len(self._members)
+            return (new * (new + 2 * known) * FLOP + (new + known) * 2 * ENTRY) * self.rows
+        counts = sweeps.row_counts(*self.columns(variables), self.rows)
+        return float(counts @ counts + SPARSE_SETUP * (counts.sum() + new**2 / 4)) * ENTRY
+
+    def _extend_gram(self, new: Array, weights: Array) -> None:
+        known, total = len(self._members), len(self._members) + len(new)
+        if not self.is_dense:
+            gram = Matrix(self._sparse(new)).gram(np.broadcast_to(weights, self.rows).copy())
+            self._gram = np.ascontiguousarray(to_dense(gram))
+            return
+        if total > len(self._gram):
+            self._gram, old = np.empty((total + min(total, known + 100),) * 2), self._gram
+            self._gram[:known, :known] = old[:known, :known]
+        root, common = np.sqrt(weights), weights[0] if len(weights) == 1 else 1.0
+        rows = self._scaled_rows(new, root)
+        self._gram[known:total, known:total] = common * (rows @ rows.T)
+        if known:
+            self._gram[known:total, :known] = common * (rows @ self._scaled_rows(self._members, root).T)
+            self._gram[:known, known:total] = self._gram[known:total, :known].T
 
     def gram(self, variables: Array, weights: Array) -> Array:
         """A' diag(weights) A on these stored columns, as a new dense array."""
         if not self.rows:
             return np.zeros((len(variables), len(variables)))
         if len(new := self._unknown(variables, weights)):
-            known, root = len(self._members), np.sqrt(weights)
-            total, rows = known + len(new), self._scaled_rows(new, root)
-            if total > len(self._gram):
-                self._gram, old = np.empty((total + known // 2,) * 2), self._gram
-                self._gram[:known, :known] = old[:known, :known]
-            self._gram[known:total, known:total] = to_dense(rows @ rows.T)
-            if known:
-                self._gram[known:total, :known] = to_dense(rows @ self._scaled_rows(self._members, root).T)
-                self._gram[:known, known:total] = self._gram[known:total, :known].T
-            self._position[new], self._members = np.arange(known, total), np.concatenate([self._members, new])
+            self._extend_gram(new, weights)
+            self._position[new] = len(self._members) + np.arange(len(new))
+            self._members = np.concatenate([self._members, new])
         return sweeps.submatrix(self._gram, self._position[variables])
 
 

@@ -6,21 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from karush.backends.boxed import CALL, ENTRY
 from karush.backends.boxed.progress import AIM, Patience, assess, relative_error
 from karush.backends.boxed.split import CENTRE, LINEAR, LOWER, RIDGE, UPPER, penalty, split_of
 from karush.backends.coordinate import sweeps
 from karush.backends.coordinate.columns import ONE, Store
-from karush.backends.coordinate.losses import loss_of
-from karush.backends.coordinate.model import Model
-from karush.backends.program import Candidate, Program
+from karush.backends.coordinate.losses import Equality, loss_of
+from karush.backends.coordinate.model import Model, Pace
+from karush.backends.program import Candidate, Constraint, Program
 from karush.backends.run import Run
 from karush.function import Array
 
 ROUNDS = 1000
-ROUTED_ROUNDS = 25
+ROUTED_ROUNDS = 10
 FIRST_NEWCOMERS = 64
 # The share of its first gain at which a model is left, while the working set or the curvature may still change.
 ROUGH_SHARE = 1e-2
+STIFFNESS = 0.3
+# The most entries of the dense matrix that makes a wide loss's Hessian exact.
+LARGEST_DOWNDATE = 1 << 24
+SETTLED_SHARE = 0.01
+CHECKS_ALLOWED = 3
 # The sum of |entry slope| down a column, as a share of the product of their lengths.
 TYPICAL_OVERLAP = 0.2
 SUFFICIENT_DECREASE = 1e-3
@@ -36,6 +42,8 @@ class Descent:
         start = self.table[CENTRE] if run.start is None else run.start.x
         self.x = np.minimum(np.maximum(start, program.lower), program.upper)
         self.losses = [loss_of(part, self.x) for part in (*self.split.quadratics, *self.split.smooth)]
+        self.equalities = [Equality(row, self._stiffness(row), self.x) for row in program.constraints]
+        self.losses += self.equalities
         self.stored = [loss for loss in self.losses if loss.is_stored]
         self.store = Store.shared([loss.matrix for loss in self.stored], program.blocks, run.cache)
         self.is_quadratic = not self.split.smooth
@@ -43,8 +51,20 @@ class Descent:
         self.value += sum(loss.value(loss.z) for loss in self.losses)
         # In a finite box the answer is seldom sparse, so all variables start in the working set.
         is_boxed = not self.split.kinks and np.isfinite(self.table[UPPER] - self.table[LOWER]).all()
-        self.newcomers = program.size if is_boxed and len(self.stored) == len(self.losses) else FIRST_NEWCOMERS
-        self.damping, self.spent = LEAST_DAMPING, 0.0
+        self.newcomers = (
+            program.size
+            if is_boxed and len(self.stored) == len(self.losses)
+            else max(FIRST_NEWCOMERS, min(4 * FIRST_NEWCOMERS, program.size // 16, self.store.rows // 4))
+        )
+        self.damping, self.pace = LEAST_DAMPING, Pace()
+        self.check_time = 6 * CALL + sum(loss.matrix.work for loss in self.losses) * ENTRY
+
+    def _stiffness(self, row: Constraint) -> float:
+        """Such that the equality adds about as much curvature along its normal as the losses have in a typical column."""
+        normal = row.affine.matrix.T @ np.ones(1)
+        signs = np.random.default_rng(self.run.settings.seed).choice((-1.0, 1.0), len(normal))
+        trace = self.table[RIDGE].sum() + sum(2 * loss.value(loss.matrix @ signs) for loss in self.losses)
+        return float(STIFFNESS * (trace or 1.0) / (normal @ normal or 1.0))
 
     def measure(self, tol: float) -> tuple[float, float]:
         """Update the gradient and the urgencies. Returns the relative error and the duality gap."""
@@ -62,17 +82,35 @@ class Descent:
         self.urgency, stationarity, gap = assess(
             self.table, self.group, self.split.groups, self.x, self.gradient, spread, tol
         )
+        for row in self.equalities:
+            if row.residual:
+                stationarity = max(stationarity, abs(row.residual) / row.matrix.magnitude(np.abs(self.x))[0])
+                gap += abs(row.residual * row.slope()[0])
         return relative_error(stationarity, gap, self.value), gap
 
     def candidate(self) -> Candidate:
-        return Candidate(self.x.copy(), slopes=self.split.slopes(self.x, self.gradient))
+        multipliers = {row.constraint: row.slope() for row in self.equalities}
+        return Candidate(self.x.copy(), multipliers, self.split.slopes(self.x, self.gradient))
 
-    def working_set(self) -> tuple[Array, bool]:
-        """The free variables and the most urgent others, and whether that leaves out none that wants to move."""
-        urgency = self.urgency
-        free, wanting = np.count_nonzero(urgency == np.inf), np.count_nonzero(urgency > 0)
+    def advance(self, error: float, tol: float) -> float:
+        for row in self.equalities:
+            self.gradient += row.matrix.T @ (row.weights(0.0) * row.residual)
+            self.value += row.update_multiplier()
+        free, wanting = np.count_nonzero(self.urgency == np.inf), np.count_nonzero(self.urgency > 0)
         # Beyond those that want to move, it takes a few that nearly do.
         size = min(free + max(self.newcomers, free // 2), wanting + max(FIRST_NEWCOMERS // 2, wanting // 8))
+        fine = min(ROUGH_SHARE, (AIM * tol / error) ** 2 if error else 0.0) if size >= wanting else ROUGH_SHARE
+        if not self.is_quadratic or self.equalities:
+            fine = max(fine, min(ROUGH_SHARE, error / 10))
+        # Digits are wasted on a working set that will change again, unless they are as cheap as finding out.
+        is_settled = wanting - free <= SETTLED_SHARE * free
+        model = self.model(self.working_set(size))
+        model.minimise(ROUGH_SHARE, fine, np.inf if is_settled else CHECKS_ALLOWED * self.check_time, self.run)
+        return self.step_towards(model)
+
+    def working_set(self, size: int) -> Array:
+        """The free variables and the most urgent others, with their groups whole and together."""
+        urgency = self.urgency
         if size >= len(urgency):
             chosen = np.arange(len(urgency))
         else:
@@ -81,7 +119,7 @@ class Descent:
             groups = self.group[chosen]
             members = np.flatnonzero(np.isin(self.group, groups[groups >= 0]))
             chosen = np.concatenate([chosen[groups < 0], members[np.argsort(self.group[members], kind="stable")]])
-        return chosen, size >= wanting
+        return chosen
 
     def model(self, variables: Array) -> Model:
         table = self.table.take(variables, axis=1)
@@ -89,10 +127,19 @@ class Descent:
         forms: list[Any] = []
         for loss in self.losses:
             loss.add_curvature(variables, self.damping, diagonal, forms)
+        start = 0
+        for loss in self.stored:
+            rows, start = slice(start, start + len(loss.z)), start + len(loss.z)
+            vectors = loss.downdate()
+            if vectors is not None and len(variables) * max(len(vectors), 8 * len(variables)) <= LARGEST_DOWNDATE:
+                mixed = self.store.by_groups(variables, rows, vectors)
+                forms.append(-(mixed.T @ mixed))
         weights = np.concatenate([loss.weights(self.damping) for loss in self.stored]) if self.stored else ONE
         weights = weights[:1] if weights.min() == weights.max() else weights
         x, gradient = self.x[variables], self.gradient[variables]
-        return Model(self.store, variables, table, self.group[variables], x, gradient, weights, diagonal, forms)
+        return Model(
+            self.store, variables, table, self.group[variables], x, gradient, weights, diagonal, forms, self.pace
+        )
 
     def _argument_moves(self, variables: Array, move: Array) -> list[Array]:
         stacked = sweeps.combine(*self.store.columns(variables), move, self.store.rows)
@@ -158,14 +205,7 @@ def _descend(descent: Descent, run: Run) -> str | None:
         if complaint := patience.complaint(descent.x, descent.value, error):
             reason = complaint
             break
-        variables, is_complete = descent.working_set()
-        share = ROUGH_SHARE
-        if is_complete:
-            share = min(share, (AIM * tol / error) ** 2 if error else 0.0)
-            share = share if descent.is_quadratic else max(share, min(ROUGH_SHARE, error / 10))
-        model = descent.model(variables)
-        descent.spent = model.minimise(share, descent.spent, run)
-        step = descent.step_towards(model)
+        step = descent.advance(error, tol)
         run.record(descent.x, descent.value, error, step, gap)
     descent.measure(tol)
     return None if run.offer(descent.candidate()) else reason

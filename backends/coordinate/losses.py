@@ -8,7 +8,7 @@ import numpy as np
 
 from karush.backends.boxed.pieces import pieces_of
 from karush.backends.boxed.split import diagonal_of, selection_of
-from karush.backends.program import Affine, Quadratic, Term
+from karush.backends.program import Affine, Constraint, Quadratic, Term
 from karush.function import Array
 
 
@@ -17,7 +17,7 @@ class Loss:
     is_stored = True  # its Hessian is A' diag(weights) A, so the sweeps work from the columns of A
 
     def __init__(self, argument: Affine, x: Array) -> None:
-        self.matrix = argument.matrix
+        self.argument, self.matrix = argument, argument.matrix
         self.z = argument(x) if x.any() else argument.offset
 
     def value(self, z: Array) -> float:
@@ -25,6 +25,14 @@ class Loss:
 
     def slope(self) -> Array:
         raise NotImplementedError
+
+    def slope_at(self, x: Array) -> Array:
+        self.z = self.argument(x)
+        return self.slope()
+
+    def downdate(self) -> Array | None:
+        """v, of shape (groups, width), where each group's Hessian is its weights minus v v'."""
+        return None
 
     def weights(self, damping: float) -> Array:
         """A diagonal that is at least the Hessian in z."""
@@ -47,6 +55,24 @@ class Squares(Loss):
 
     def weights(self, damping: float) -> Array:
         return self._weights
+
+
+class Equality(Squares):
+    """stiffness z^2 / 2, where z is the row's residual plus its multiplier over the stiffness."""
+
+    def __init__(self, constraint: Constraint, stiffness: float, x: Array) -> None:
+        super().__init__(constraint.affine, np.array([stiffness]), x)
+        self.constraint, self.shift = constraint, np.zeros(1)
+
+    @property
+    def residual(self) -> float:
+        return float(self.z[0] - self.shift[0])
+
+    def update_multiplier(self) -> float:
+        """Returns the change in value."""
+        before = self.value(self.z)
+        self.z, self.shift = self.z + self.residual, self.z
+        return self.value(self.z) - before
 
 
 class Form(Loss):
@@ -88,6 +114,10 @@ class Curved(Loss):
 
     def slope(self) -> Array:
         return (self.term.weight[:, None] * self.term.function.gradient(self._rows(self.z))).ravel()
+
+    def downdate(self) -> Array | None:
+        vectors = None if self.term.width == 1 else self.term.function.hessian(self._rows(self.z)).downdate
+        return None if vectors is None else np.sqrt(self.term.weight)[:, None] * vectors
 
     def weights(self, damping: float) -> Array:
         function, z = self.term.function, self._rows(self.z)

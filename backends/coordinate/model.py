@@ -6,6 +6,7 @@ given much more time than the other has had.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,24 @@ from karush.backends.run import Run
 from karush.function import Array
 
 ROUNDS = 12
-# Sweeps between two steps on the face, which is also how many a Gram matrix must be cheaper than.
-EPOCHS = 10
+FEWEST_PASSES = 6
+# A step on the face was useful if it lowered the model at this share of the sweeps' last rate, which only falls.
+USEFUL_SHARE = 0.2
+# The sweeps' next turn, beside the time of a step that was useful and of one that was not.
+SHORT_TURN, LONG_TURN = 0.25, 3.0
+# The sweeps use a Gram matrix if it costs no more than this many passes without one.
+GRAM_PASSES = 10
 LONGEST_CALL = 0.2  # seconds
 CONJUGATE_STEPS = 30
-CONJUGATE_SHARE = 1e-4
 HALVINGS = 12
+
+
+@dataclass
+class Pace:
+    """What a run has learnt about sharing its time."""
+
+    turn: float = CALL  # the seconds of sweeping between two steps on the face
+    spent: float = 0.0  # the seconds of iterating so far, which a factorisation may cost too
 
 
 class Model:
@@ -42,13 +55,18 @@ class Model:
         weights: Array,
         diagonal: Array,
         forms: list[Any],
+        pace: Pace,
     ) -> None:
+        self.pace, self.rank = pace, len(x) if forms else store.rows
         self.store, self.variables, self.table, self.group = store, variables, table, group
         self.x, self.base, self.diagonal, self.row_weights = x.copy(), gradient - diagonal * x, diagonal, weights
         self.columns, self.weights, self.gram = store.columns(variables), weights, None
         self.entries, size = self.columns.entries, len(x)
-        is_smaller = size**2 <= 4 * self.entries + CALL / ENTRY / EPOCHS and size <= face.LARGEST_FACE
-        if forms or (is_smaller and store.gram_time(variables, weights) <= 4 * EPOCHS * self.entries * ENTRY):
+        is_smaller = size**2 <= 4 * self.entries + CALL / ENTRY / GRAM_PASSES and size <= face.LARGEST_FACE
+        if forms or (
+            is_smaller
+            and store.gram_time(variables, weights) <= GRAM_PASSES * self.entries * 2 * self.columns.entry_time
+        ):
             gram = sum(forms[1:], forms[0]) if forms else None
             if store.rows or gram is None:
                 gram = store.gram(variables, weights) if gram is None else store.gram(variables, weights) + gram
@@ -67,21 +85,31 @@ class Model:
                 *self.columns, self.weights, len(self.state), self.is_gram, diagonal, self.edges, self.bend
             )
 
-    def minimise(self, share: float, spent: float, run: Run) -> float:
-        """Until a sweep gains this share of what the first one did. Adds its estimated seconds to those spent."""
-        target = -1.0
+    def minimise(self, rough: float, fine: float, allowance: float, run: Run) -> None:
+        """Until a pass gains the share `rough` of the first, and on towards `fine` for up to `allowance` seconds."""
+        pace, opening, seconds = self.pace, 0.0, 0.0
+        entry = self.columns.entry_time
+        one_pass = (self.entries + sweeps.VISIT * len(self.x)) * entry
         for attempt in range(ROUNDS):
-            seconds = min(max(EPOCHS * self.entries * ENTRY, CALL), LONGEST_CALL)
-            gain, target, work = sweeps.sweep(
+            passes = max(1, min(max(FEWEST_PASSES, int(pace.turn / one_pass)), int(LONGEST_CALL / one_pass)))
+            share = fine if seconds + passes * one_pass <= allowance else rough
+            seed = (run.settings.seed + ROUNDS * len(run.history) + attempt) % 2**32
+            first, gain, last_work, work = sweeps.sweep(
                 *self.columns, self.weights, self.is_gram, self.state, self.base, self.diagonal, self.bend, self.table,
-                self.edges, self.x, share, target, seconds / ENTRY, run.settings.seed + ROUNDS * len(run.history) + attempt,
+                self.edges, self.x, 0.0 if attempt else share, share * opening, passes, seed,
             )  # fmt: skip
-            spent += work * ENTRY
-            if not gain > target:
-                break
+            opening, seconds = opening or first, seconds + work * entry
+            pace.spent += work * entry
+            if gain <= (rough if seconds > allowance else fine) * opening:
+                return
             run.check_clock()
-            spent = self._step_on_face(spent, run)
-        return spent
+            limit = allowance - seconds if gain <= rough * opening else np.inf
+            fall, price = self._step_on_face(fine * opening, limit, run)
+            if price > limit:
+                return
+            seconds += price
+            one_pass = last_work * entry
+            pace.turn = price * (SHORT_TURN if fall / price >= USEFUL_SHARE * gain / 2 / one_pass else LONG_TURN)
 
     def _image(self, columns: Columns, move: Array) -> Array:
         image = sweeps.combine(*columns, move, len(self.state))
@@ -91,39 +119,50 @@ class Model:
     def _reading(self, columns: Columns, free: Array, state: Array) -> Array:
         return state[free] if self.is_gram else sweeps.project(*columns, state)
 
-    def _step_on_face(self, spent: float, run: Run) -> float:
+    def _step_on_face(self, target: float, limit: float, run: Run) -> tuple[float, float]:
+        """Returns the fall in the model and the estimated seconds. It does nothing if those are above the limit."""
         is_free = face.is_free(self.table, self.x)
         if self.has_groups:
             lengths = group_norms(self.x, self.group)
             is_free &= (self.group < 0) | (lengths > 0)
         if not len(free := np.flatnonzero(is_free)):
-            return spent
+            return 0.0, CALL
         x, columns, table = self.x[free], self.columns.only(free), self.table[:, free]
         below, above, kink = face.face_of(table, x)
         slope = self.base[free] + self.diagonal[free] * x + self._reading(columns, free, self.state) + kink
         norms = _Norms(table[RADIUS], self.group[free], x) if self.has_groups else None
         gradient = slope if norms is None else slope + norms.gradient
-        direct = face.newton_time(len(free))
-        if not self.is_gram and direct < np.inf:
-            direct += self.store.gram_time(self.variables[free], self.row_weights)
-        iterative = CONJUGATE_STEPS * (2 * columns.entries * ENTRY + CALL / 2)
-        if direct <= max(iterative, spent):
+        iteration = 2 * columns.entries * columns.entry_time + CALL / 2
+        price = self._direct_price(free, max(CONJUGATE_STEPS * iteration, self.pace.spent))
+        if (least := price if price < np.inf else CONJUGATE_STEPS * iteration / 2) > limit:
+            return 0.0, least
+        if price < np.inf:
             hessian = self._hessian(free)
             goal = face.descend(hessian if norms is None else norms.added_to(hessian), gradient, x, below, above, 0 * x)
         else:
-            goal = x + self._conjugate_gradients(columns, free, gradient, norms, below - x, above - x, run)
-            spent += iterative
+            move, steps = self._conjugate_gradients(columns, free, gradient, norms, below - x, above - x, target, run)
+            goal, price = x + move, (steps + 2) * iteration
+            self.pace.spent += price
         for _ in range(HALVINGS):
             trial = np.minimum(np.maximum(goal, below), above)
             move = trial - x
             image = self._image(columns, move)
             change = move @ (slope + (self._reading(columns, free, image) + self.diagonal[free] * move) / 2)
-            if change + (0.0 if norms is None else norms.change(move)) < 0:
+            if (change := change + (0.0 if norms is None else norms.change(move))) < 0:
                 self.x[free] = trial
                 self.state += image
-                break
+                return -change, min(price, limit)
             goal = (x + goal) / 2
-        return spent
+        return 0.0, min(price, limit)
+
+    def _direct_price(self, free: Array, most: float) -> float:
+        """The seconds for a Newton step by factorisation, or infinity if they are more than `most`."""
+        # Each variable beyond the rank must be walked off the face.
+        surplus = len(free) - np.count_nonzero(self.diagonal[free]) - self.rank
+        price = face.newton_time(len(free)) + max(0, surplus) * len(free) ** 2 * ENTRY
+        if not self.is_gram and price <= most:
+            price += self.store.gram_time(self.variables[free], self.row_weights)
+        return price if price <= most else np.inf
 
     def _hessian(self, free: Array) -> Array:
         if self.gram is None:
@@ -136,8 +175,16 @@ class Model:
         return hessian
 
     def _conjugate_gradients(
-        self, columns: Columns, free: Array, gradient: Array, norms: _Norms | None, least: Array, most: Array, run: Run
-    ) -> Array:
+        self,
+        columns: Columns,
+        free: Array,
+        gradient: Array,
+        norms: _Norms | None,
+        least: Array,
+        most: Array,
+        target: float,
+        run: Run,
+    ) -> tuple[Array, int]:
         """Towards the minimiser on the face, until that is near or the move strays far outside the face."""
         diagonal = self.diagonal[free]
         curvature = self.curvature[free] + (0.0 if norms is None else norms.bend)
@@ -145,7 +192,8 @@ class Model:
         move, residual = np.zeros(len(free)), -gradient
         direction = inverse * residual
         first = size = residual @ direction
-        for _ in range(CONJUGATE_STEPS):
+        steps = 0
+        while (steps := steps + 1) < CONJUGATE_STEPS:
             product = self._reading(columns, free, self._image(columns, direction)) + diagonal * direction
             if norms is not None:
                 product += norms.times(direction)
@@ -155,11 +203,11 @@ class Model:
             residual -= size / bend * product
             size, previous = residual @ (inverse * residual), size
             outside = move - np.minimum(np.maximum(move, least), most)
-            if size <= CONJUGATE_SHARE * first or outside @ (curvature * outside) > max(size, first / 4):
+            if size <= target / 4 or outside @ (curvature * outside) > max(size, first / 4):
                 break
             direction = inverse * residual + size / previous * direction
             run.check_clock()
-        return move
+        return move, steps
 
 
 class _Norms:

@@ -6,6 +6,8 @@ indices are never read, so the same loops serve dense data, sparse data and a mi
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -19,6 +21,11 @@ POWER_MARGIN = 1.05
 ROUNDING = 4e-16
 # How far a variable with no curvature and no breakpoint ahead moves, beside its own size.
 RUNAWAY = 1e6
+# What it costs to visit a variable at all, in entries.
+VISIT = 20
+# A block is hot if it gains this many times the mean. After a pass, hot blocks are repeated for a share of its work,
+# while they still gain a share of what it did.
+HOT, HOT_WORK, HOT_SHARE = 4.0, 0.5, 0.02
 
 
 @njit(cache=True, fastmath=FAST, inline="always")
@@ -146,53 +153,75 @@ def sweep(
     x: Array,
     share: float,
     target: float,
-    budget: float,
+    passes: int,
     seed: int,
-) -> tuple[float, float, float]:
-    """Minimise over one block after another, in random order, until a pass gains little or the budget is spent.
+) -> tuple[float, float, float, float]:
+    """Minimise over one block after another, in random order, until a pass gains little or enough are done.
 
     The slope of variable j is base + diagonal x, plus state[j] if the columns are those of a Gram matrix, and else
-    plus its column's product with the state. A pass's gain is the sum of curvature step^2. A negative target becomes
-    `share` of the first pass's gain. Returns the last gain, the target, and the entries visited.
+    plus its column's product with the state. A pass's gain is the sum of curvature step^2, and it is little below the
+    target, or below `share` of the first pass's. Returns the first and the last gain (zero if that is only rounding),
+    and the entries visited in the last pass and in all.
     """
-    order, trial = np.arange(len(edges) - 1), np.empty(len(x))
-    live, work, margin, random = len(order), 0.0, np.inf, np.uint64(2 * seed + 1)
-    while True:
-        gain, noise, largest, position = 0.0, 0.0, 0.0, 0
-        for k in range(live - 1, 0, -1):
-            random = random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            other = ((random >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
-            order[k], order[other] = order[other], order[k]
-        while position < live:
-            first, last = edges[order[position]], edges[order[position] + 1]
-            bend, length, slope = curvature[first], 0.0, 0.0
-            for j in range(first, last):
-                slope = base[j] + diagonal[j] * x[j]
-                slope += state[j] if is_gram else _dot(data, indices, starts[j], ends[j], state)
-                trial[j] = _minimiser(table, j, x[j], slope, bend)
-                length += trial[j] ** 2
-                work += 20 if is_gram else 20 + ends[j] - starts[j]
-            radius, shrink = table[RADIUS, first], 1.0
-            if radius > 0:
-                shrink = 1 - radius / (bend * np.sqrt(length)) if bend * np.sqrt(length) > radius else 0.0
-            for j in range(first, last):
-                step = shrink * trial[j] - x[j]
-                if step != 0:
-                    _add(data, indices, starts[j], ends[j], step, weights, state)
-                    gain, noise = gain + bend * step**2, noise + bend * (ROUNDING * x[j]) ** 2
-                    largest, work = max(largest, bend * abs(step)), work + ends[j] - starts[j]
-                    x[j], radius = shrink * trial[j], 1.0
-            # A lone variable that stayed put, and would even if its slope changed by the margin, is set aside.
-            here = x[first]
-            if radius == 0 and margin < np.inf and _is_stuck(table, first, here, slope, margin):
-                live -= 1
-                order[position], order[live] = order[live], order[position]
-            else:
-                position += 1
-        margin = largest
-        target = max(share * gain if target < 0 else target, noise)
-        if not gain > target or work >= budget:
-            return gain, target, work
+    order, hot, trial = np.arange(len(edges) - 1), np.empty(len(edges) - 1, np.intp), np.empty(len(x))
+    problem = data, indices, starts, ends, weights, is_gram, state, base, diagonal, curvature, table, edges, x, trial
+    gains, random = np.empty(len(order)), np.array([2 * seed + 1], np.uint64)
+    live, margin, opening, gain, last_work, work = len(order), np.inf, 0.0, 0.0, 0.0, 0.0
+    for done in range(passes):
+        live, gain, margin, last_work = _one_pass(problem, order, live, margin, gains, random)
+        opening, work = opening if done else gain, work + last_work
+        if gain <= max(share * opening, target):
+            break
+        # A few variables that fight each other, such as near duplicates, are cheap to settle by themselves.
+        count, level = 0, HOT * gain / max(live, 1)
+        for block in order[:live]:
+            hot[count] = block
+            count += gains[block] > level
+        allowed, repeated = work + HOT_WORK * last_work, np.inf
+        while count > 1 and work < allowed and repeated > HOT_SHARE * gain:
+            count, repeated, _, extra = _one_pass(problem, hot, count, np.inf, gains, random)
+            work += extra
+    return opening, gain, last_work, work
+
+
+# It makes no arrays, and counting references to them would cost more than a short column does.
+@njit(cache=True, fastmath=FAST, error_model="numpy", _nrt=False)
+def _one_pass(
+    problem: tuple[Any, ...], order: Array, live: int, margin: float, gains: Array, random: Array
+) -> tuple[int, float, float, float]:
+    """Over the first `live` blocks of `order`. Returns how many stay live, the gain, the steepest slope and the work."""
+    data, indices, starts, ends, weights, is_gram, state, base, diagonal, curvature, table, edges, x, trial = problem
+    for k in range(live - 1, 0, -1):
+        random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = ((random[0] >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
+        order[k], order[other] = order[other], order[k]
+    gain, noise, steepest, work, kept = 0.0, 0.0, 0.0, 0.0, 0
+    for position in range(live):
+        block = order[position]
+        first, last = edges[block], edges[block + 1]
+        bend, length, slope, own = curvature[first], 0.0, 0.0, 0.0
+        for j in range(first, last):
+            slope = base[j] + diagonal[j] * x[j]
+            slope += state[j] if is_gram else _dot(data, indices, starts[j], ends[j], state)
+            trial[j] = _minimiser(table, j, x[j], slope, bend)
+            length += trial[j] ** 2
+            work += VISIT if is_gram else VISIT + ends[j] - starts[j]
+        radius, shrink = table[RADIUS, first], 1.0
+        if radius > 0:
+            shrink = 1 - radius / (bend * np.sqrt(length)) if bend * np.sqrt(length) > radius else 0.0
+        for j in range(first, last):
+            step = shrink * trial[j] - x[j]
+            if step != 0:
+                _add(data, indices, starts[j], ends[j], step, weights, state)
+                own, noise = own + bend * step**2, noise + bend * (ROUNDING * x[j]) ** 2
+                steepest, work = max(steepest, bend * abs(step)), work + ends[j] - starts[j]
+                x[j] = shrink * trial[j]
+        gains[block], gain = own, gain + own
+        # A lone variable that would stay put even if its slope changed by the margin is set aside.
+        if own > 0 or radius > 0 or margin == np.inf or not _is_stuck(table, first, x[first], slope, margin):
+            order[kept] = block
+            kept += 1
+    return kept, gain if gain > noise else 0.0, steepest, work
 
 
 @njit(cache=True, inline="always")
@@ -203,18 +232,29 @@ def _is_stuck(table: Array, j: int, here: float, slope: float, margin: float) ->
 
 
 @njit(cache=True)
-def pack(data: Array, indices: Array, starts: Array, ends: Array, scale: Array, rows: int) -> tuple[Array, ...]:
-    """The columns times the scale, as the three arrays of a compressed sparse matrix."""
+def pack(data: Array, indices: Array, starts: Array, ends: Array, rows: int) -> tuple[Array, ...]:
+    """The columns as the three arrays of a compressed sparse matrix."""
     limits = np.zeros(len(starts) + 1, np.int64)
     limits[1:] = np.cumsum(ends - starts)
     values, places = np.empty(limits[-1]), np.empty(limits[-1], np.int64)
     for j in range(len(starts)):
         count = ends[j] - starts[j]
         for i in range(count):
-            row = i if count == rows else np.int64(indices[starts[j] + i])
-            values[limits[j] + i] = data[starts[j] + i] * scale[row if len(scale) > 1 else 0]
-            places[limits[j] + i] = row
+            values[limits[j] + i] = data[starts[j] + i]
+            places[limits[j] + i] = i if count == rows else np.int64(indices[starts[j] + i])
     return values, places, limits
+
+
+@njit(cache=True)
+def row_counts(data: Array, indices: Array, starts: Array, ends: Array, rows: int) -> Array:
+    counts, full = np.zeros(rows), 0
+    for j in range(len(starts)):
+        if ends[j] - starts[j] == rows:
+            full += 1
+        else:
+            for row in indices[starts[j] : ends[j]]:
+                counts[row] += 1
+    return counts + full
 
 
 @njit(cache=True)
@@ -225,3 +265,10 @@ def submatrix(matrix: Array, chosen: Array) -> Array:
         for j in range(len(chosen)):
             result[i, j] = row[np.uint64(chosen[j])]
     return result
+
+
+@njit(cache=True)
+def rescale(data: Array, indices: Array, limits: Array, by_column: Array, by_row: Array) -> None:
+    for j in range(len(by_column)):
+        for k in range(np.uint64(limits[j]), np.uint64(limits[j + 1])):
+            data[k] *= by_column[j] * by_row[np.uint64(indices[k])]

@@ -31,7 +31,9 @@ class Kernel(Operator):
     product with a vector, and works out a nearby one from the difference alone.
     """
 
-    def __init__(self, points: Any, profile: Callable[[Array, Array, Array], Array], gamma: float | None = None) -> None:
+    def __init__(
+        self, points: Any, profile: Callable[[Array, Array, Array], Array], gamma: float | None = None
+    ) -> None:
         self.points, self.profile, self.gamma, self.shape = points, profile, gamma, (points.shape[0],) * 2
         self._last: tuple[Array, Array] | None = None
 
