@@ -112,8 +112,9 @@ class Linearisation:
         embedding = self.embedding
         weights = np.empty(len(self.residual))
         primal, dual, FL = self.primal_size, self.dual_size, float(os.environ.get("FL", 1e-2))
-        weights[embedding.x] = 1 / (FORCING * self.dual_residual + FL * self.mu / primal + ROUNDING * dual)
-        weights[embedding.z] = 1 / (FORCING * self.primal_residual + FL * self.mu / dual + ROUNDING * primal)
+        floor = ROUNDING + min(FL * self.mu / (primal * dual), float(os.environ.get("CAP", 1e-10)))
+        weights[embedding.x] = 1 / (FORCING * self.dual_residual + floor * dual)
+        weights[embedding.z] = 1 / (FORCING * self.primal_residual + floor * primal)
         weights[embedding.z][embedding.matrix_rows] = 0.0
         return refine(self._product, self._solve, self._right(share, shift), solution, weights)
 

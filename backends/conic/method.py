@@ -70,7 +70,7 @@ def starting_point(embedding: Embedding) -> Point:
     """The least-squares s and z, pushed into the cones as Mehrotra does; or the centre, if a cone is not symmetric."""
     cones, kkt, centre = embedding.cones, embedding.kkt, embedding.cones.centre()
     v = np.concatenate([np.zeros(kkt.variables), centre])
-    if not cones.is_symmetric or not cones.degree:
+    if not cones.is_symmetric:
         return Point(v, centre, 1.0, 1.0)
     cones.scale(centre, centre)
     kkt.update()
@@ -80,6 +80,8 @@ def starting_point(embedding: Embedding) -> Point:
     primal, dual = kkt.solve(-embedding.data * is_primal), kkt.solve(-embedding.data * ~is_primal)
     if len(embedding.problem.P.rows):
         primal = dual = primal + dual
+    if not cones.degree:
+        return Point(primal, centre, 1.0, 1e-8)
     s, z = -primal[embedding.z], dual[embedding.z].copy()
     s[: cones.parts[0].rows.start] = 0.0
     s, z = (_inside(u, cones.margin(u), centre) for u in (s, z))

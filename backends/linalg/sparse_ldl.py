@@ -2,7 +2,7 @@
 
 The few rows that are dense form a border, and the rest is factored as L D L' in an order that is found once:
 
-    [S   B]     S sparse, by qdldl
+    [S   B]     S sparse, by qdldl or, where it fills in, by supernodes
     [B'  C]     C - B' inv(S) B dense, by LAPACK
 
 A small or dense matrix is all border. The sparse part is not pivoted, so the caller regularises and refines.
@@ -11,6 +11,7 @@ A small or dense matrix is all border. The sparse part is not pivoted, so the ca
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,9 @@ from karush.function import Array
 
 ALWAYS_DENSE = 80  # up to this order LAPACK wins whatever the pattern
 DENSE_SPEED = 20.0  # LAPACK's operations in the time of one sparse operation
+SUPERNODAL_SPEED = 3.0
 SOLVE_COST = 8.0  # sparse operations per row or entry in a pair of triangular solves
+HEAVY_WORK, HEAVY_WORK_PER_ENTRY = 5e6, 40  # from both of these on, factors are worked on in dense panels
 
 
 class QuasiDefinite:
@@ -87,7 +90,8 @@ class QuasiDefinite:
     def solves_per_factorisation(self) -> float:
         """About how many solves take as long as one factorisation. Known once it has been factored."""
         size = self.inner + self.border
-        work, entries = self.sparse.effort() if self.sparse else (0.0, 0.0)
+        work, entries = self.sparse.effort if self.sparse else (0.0, 0.0)
+        work /= SUPERNODAL_SPEED if self.sparse and self.sparse.ldl and self.sparse.supernodal else 1
         one_solve = SOLVE_COST * self.inner + 2 * entries
         work += self.border * one_solve + 2 * self.border**2 * size / DENSE_SPEED
         return work / (one_solve + self.border * size + 1)
@@ -115,15 +119,30 @@ class _Sparse:
             import qdldl
 
             self.ldl = qdldl.Solver(self.upper, upper=True)
-        else:
+            return self.ldl.solve
+        if self.supernodal is None:
             self.ldl.update(self.upper, upper=True)
-        return self.ldl.solve
+            return self.ldl.solve
+        self.supernodal.factor(self.upper.data)
+        return self.supernodal.solve
+
+    @cached_property
+    def supernodal(self) -> Any:
+        """Takes over from qdldl, in the order that it found, where L fills in enough to repay loading Numba."""
+        work, entries = self.effort
+        if work < max(HEAVY_WORK, HEAVY_WORK_PER_ENTRY * entries):
+            return None
+        from karush.backends.linalg.supernodal import Supernodal
+
+        pattern, _, order = self.ldl.factors()
+        return Supernodal(self.upper, pattern, order)
 
     def _pivoted(self) -> Callable[[Array], Array]:
         from scipy.sparse.linalg import splu
 
         return splu((self.upper + scipy.sparse.triu(self.upper, 1).T).tocsc(), diag_pivot_thresh=0.01).solve
 
+    @cached_property
     def effort(self) -> tuple[float, float]:
         """The operations in a factorisation, and the entries of L."""
         counts = np.diff((self.ldl.factors()[0] if self.ldl else self.upper).indptr).astype(float)
