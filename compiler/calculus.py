@@ -64,10 +64,10 @@ def _with_direction(known: Problem | None, variable: Symbol) -> Problem | None:
     return replace(known, variables=(*known.variables, Declaration(_direction_of(variable), structure="symmetric")))
 
 
-def _differentiable(node: Node) -> Node:
+def differentiable(node: Node) -> Node:
     """||x||_p^p as a sum, which is smooth at zero; and an atom that wraps an expression as that expression."""
-    if hasattr(node, "expression"):
-        return transform(node.expression, _differentiable)
+    if getattr(node, "arity", None) == 0 and hasattr(node, "spelling"):
+        return transform(node.spelling, differentiable)
     if isinstance(node, Power | AbsPower) and isinstance(norm := node.args[0], Norm):
         (x, p), exponent = norm.args, node.args[1]
         if p == exponent or (literal(p) is not None and literal(p) == literal(exponent)):
@@ -77,7 +77,7 @@ def _differentiable(node: Node) -> Node:
 
 def _accumulate(expression: Node, variable: Symbol) -> Node:
     """The gradient of the sum of the entries, before any tidying."""
-    root = transform(Sum(expression) if expression.shape else expression, _differentiable)
+    root = transform(Sum(expression) if expression.shape else expression, differentiable)
     weights: dict[Node, list[Node]] = defaultdict(list, {root: [Number(1)]})
     for node in reversed(list(walk(root))):
         if variable.label not in node.variables:
