@@ -42,6 +42,12 @@ class Product:
     def margin(self, v: Array) -> float:
         return min((cone.margin(v[cone.rows]) for cone in self.parts), default=0.0)
 
+    def barrier_force(self, s: Array) -> Array:
+        force = np.zeros(self.size)
+        for cone in self.parts:
+            force[cone.rows] = cone.barrier_force(s[cone.rows])
+        return force
+
     def scale(self, s: Array, z: Array) -> None:
         for cone in self.parts:
             cone.scale(s[cone.rows], z[cone.rows])

@@ -30,6 +30,10 @@ class Cone:
         """The largest t with v - t e in a symmetric cone."""
         raise NotImplementedError
 
+    def barrier_force(self, s: Array) -> Array:
+        """Minus the gradient of the logarithmic barrier at s. On the central path, z is mu times this."""
+        raise NotImplementedError
+
     def scale(self, s: Array, z: Array) -> None:
         """Moves to this interior pair, which the methods below refer to."""
         raise NotImplementedError

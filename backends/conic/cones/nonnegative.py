@@ -20,6 +20,9 @@ class Nonnegative(Cone):
     def margin(self, v: Array) -> float:
         return float(v.min())
 
+    def barrier_force(self, s: Array) -> Array:
+        return 1 / s
+
     def scale(self, s: Array, z: Array) -> None:
         self.s, self.z, self.ratio = s, z, s / z
 

@@ -51,6 +51,9 @@ class Nonsymmetric(Cone):
         result[self.curved[0]], result[self.curved[1]] = first, second
         return result
 
+    def barrier_force(self, s: Array) -> Array:
+        return self.dual_shadow(s.reshape(self.shape)).ravel()
+
     def scale(self, s: Array, z: Array) -> None:
         self.s, self.z = s, z = s.reshape(self.shape), z.reshape(self.shape)
         faces, self.curvature, self.curvature_gradient = self.faces(z)

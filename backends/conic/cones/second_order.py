@@ -47,6 +47,10 @@ class SecondOrder(Cone):
         v = v.reshape(self.shape)
         return float((v[0] - _length(v[1:])).min())
 
+    def barrier_force(self, s: Array) -> Array:
+        unit, size = _normalised(s.reshape(self.shape))
+        return (np.vstack([unit[0], -unit[1:]]) / size).ravel()
+
     def scale(self, s: Array, z: Array) -> None:
         self.s = s
         self.s_unit, self.s_size = s, s_size = _normalised(s.reshape(self.shape))

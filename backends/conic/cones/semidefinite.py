@@ -66,6 +66,9 @@ class Semidefinite(Cone):
     def margin(self, v: Array) -> float:
         return float(np.linalg.eigvalsh(self.matrices(v)).min())
 
+    def barrier_force(self, s: Array) -> Array:
+        return self.flat(np.linalg.inv(self.matrices(s)))
+
     def scale(self, s: Array, z: Array) -> None:
         self.s = s
         s_factor, z_factor = np.linalg.cholesky(self.matrices(s)), np.linalg.cholesky(self.matrices(z))
