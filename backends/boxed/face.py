@@ -41,6 +41,12 @@ def descend(hessian: Array, gradient: Array, x: Array, below: Array, above: Arra
     unit = 1 / np.sqrt(np.where(diagonal > 0, diagonal, diagonal.max() or 1.0))
     hessian *= unit
     hessian *= unit[:, None]
+    gradient, normal = gradient * unit, normal * unit
+    if normal.any():
+        # Neither change matters along the equality. They save the digits of a Hessian that is singular across it.
+        normal /= np.linalg.norm(normal)
+        hessian += np.outer(normal, normal)
+        gradient -= (normal @ gradient) * normal
     diagonal = hessian.diagonal().copy()
     for shift in SHIFTS:
         hessian.flat[:: size + 1] = diagonal + shift * np.sqrt(size)
@@ -48,7 +54,7 @@ def descend(hessian: Array, gradient: Array, x: Array, below: Array, above: Arra
             factor = np.ascontiguousarray(np.linalg.cholesky(hessian, upper=True))
         except np.linalg.LinAlgError:
             continue
-        return _walk(factor, unit, gradient * unit, x.copy(), below, above, normal * unit, int(WALK_WORK / size**2))
+        return _walk(factor, unit, gradient, x.copy(), below, above, normal, int(WALK_WORK / size**2))
     return x
 
 

@@ -11,7 +11,7 @@ from karush.function import Array
 
 # The error aimed at, as a share of the tolerance; and what the tolerance is multiplied by when the certificate refuses.
 AIM = 0.1
-# Rounds in which neither the error nor the value may improve.
+# Rounds in which the error may fail to halve while the value stands still.
 IDLE_ROUNDS = 4
 # While the error does not fall, the last move is tried as a ray this often.
 ROUNDS_PER_RAY = 4
@@ -79,9 +79,9 @@ class Patience:
         if not np.isfinite(value):
             return "the objective is not finite at the point it reached"
         has_halved = error < self.error / 2
-        has_fallen = value < self.value - VALUE_ROUNDING * abs(value)
-        self.error, self.value = error if has_halved else self.error, min(value, self.value)
-        self.idle = 0 if has_halved or has_fallen else self.idle + 1
+        has_changed = abs(value - self.value) > VALUE_ROUNDING * abs(value)
+        self.error, self.value = error if has_halved else self.error, value
+        self.idle = 0 if has_halved or has_changed else self.idle + 1
         self.since_halving = 0 if has_halved else self.since_halving + 1
         previous, self.previous = self.previous, x.copy()
         if previous is not None and self.since_halving % ROUNDS_PER_RAY == ROUNDS_PER_RAY - 1:

@@ -60,7 +60,7 @@ class Descent:
         self.check_time = 6 * CALL + sum(loss.matrix.work for loss in self.losses) * ENTRY
 
     def _stiffness(self, row: Constraint) -> float:
-        """Such that the equality adds about as much curvature along its normal as the losses have in a typical column."""
+        """So that the equality adds a share of the curvature that the losses give a typical variable."""
         normal = row.affine.matrix.T @ np.ones(1)
         signs = np.random.default_rng(self.run.settings.seed).choice((-1.0, 1.0), len(normal))
         trace = self.table[RIDGE].sum() + sum(2 * loss.value(loss.matrix @ signs) for loss in self.losses)
@@ -82,6 +82,7 @@ class Descent:
         self.urgency, stationarity, gap = assess(
             self.table, self.group, self.split.groups, self.x, self.gradient, spread, tol
         )
+        self.inner_error = relative_error(stationarity, gap, self.value)
         for row in self.equalities:
             if row.residual:
                 stationarity = max(stationarity, abs(row.residual) / row.matrix.magnitude(np.abs(self.x))[0])
@@ -94,8 +95,10 @@ class Descent:
 
     def advance(self, error: float, tol: float) -> float:
         for row in self.equalities:
-            self.gradient += row.matrix.T @ (row.weights(0.0) * row.residual)
-            self.value += row.update_multiplier()
+            slope, value = row.slope(), row.value(row.z)
+            row.update_multiplier(is_lagging=error > 2 * self.inner_error)
+            self.gradient += row.matrix.T @ (row.slope() - slope)
+            self.value += row.value(row.z) - value
         free, wanting = np.count_nonzero(self.urgency == np.inf), np.count_nonzero(self.urgency > 0)
         # Beyond those that want to move, it takes a few that nearly do.
         size = min(free + max(self.newcomers, free // 2), wanting + max(FIRST_NEWCOMERS // 2, wanting // 8))
@@ -111,10 +114,7 @@ class Descent:
     def working_set(self, size: int) -> Array:
         """The free variables and the most urgent others, with their groups whole and together."""
         urgency = self.urgency
-        if size >= len(urgency):
-            chosen = np.arange(len(urgency))
-        else:
-            chosen = np.sort(np.argpartition(urgency, -size)[-size:])
+        chosen = np.sort(np.argpartition(urgency, -size)[-size:]) if size < len(urgency) else np.arange(len(urgency))
         if self.split.groups:
             groups = self.group[chosen]
             members = np.flatnonzero(np.isin(self.group, groups[groups >= 0]))

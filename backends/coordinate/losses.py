@@ -11,6 +11,8 @@ from karush.backends.boxed.split import diagonal_of, selection_of
 from karush.backends.program import Affine, Constraint, Quadratic, Term
 from karush.function import Array
 
+STIFFENING = 4.0
+
 
 class Loss:
     is_quadratic = True
@@ -62,17 +64,19 @@ class Equality(Squares):
 
     def __init__(self, constraint: Constraint, stiffness: float, x: Array) -> None:
         super().__init__(constraint.affine, np.array([stiffness]), x)
-        self.constraint, self.shift = constraint, np.zeros(1)
+        self.constraint, self.shift, self.previous = constraint, np.zeros(1), np.inf
 
     @property
     def residual(self) -> float:
         return float(self.z[0] - self.shift[0])
 
-    def update_multiplier(self) -> float:
-        """Returns the change in value."""
-        before = self.value(self.z)
-        self.z, self.shift = self.z + self.residual, self.z
-        return self.value(self.z) - before
+    def update_multiplier(self, is_lagging: bool) -> None:
+        """It stiffens too, if it is the largest error and the last update did not much reduce it."""
+        residual, multiplier = self.residual, self.slope()
+        if is_lagging and abs(residual) > abs(self.previous) / STIFFENING:
+            self._weights = STIFFENING * self._weights
+        self.shift, self.previous = multiplier / self._weights, residual
+        self.z = self.shift + residual
 
 
 class Form(Loss):

@@ -189,7 +189,7 @@ def sweep(
 def _one_pass(
     problem: tuple[Any, ...], order: Array, live: int, margin: float, gains: Array, random: Array
 ) -> tuple[int, float, float, float]:
-    """Over the first `live` blocks of `order`. Returns how many stay live, the gain, the steepest slope and the work."""
+    """Over the first `live` blocks of `order`. Returns how many stay, the gain, the steepest slope and the work."""
     data, indices, starts, ends, weights, is_gram, state, base, diagonal, curvature, table, edges, x, trial = problem
     for k in range(live - 1, 0, -1):
         random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)

@@ -1,4 +1,4 @@
-"""Sequential minimal optimisation, for a convex quadratic with an optional l1 term, over a box with at most one equality.
+"""Sequential minimal optimisation: a convex quadratic and an optional l1 term, over a box with at most one equality.
 
 A problem with a ridge and hinges, such as an SVM, is solved through its dual. Pairs are chosen by the second-order
 rule of Fan, Chen and Lin (2005), inside small working sets whose kernel rows are worked out a block at a time.

@@ -23,7 +23,7 @@ from karush.errors import BackendError
 from karush.function import Array
 
 STAGES = 60
-# A routed run gives up after this many stages that do not halve its error, unless no other method could hold the kernel.
+# A routed run gives up after this many stages that do not halve its error, unless only it can take the kernel.
 ROUTED_STAGES = 4
 LARGEST_FORMED = 4000
 # A stage ends after this many passes through its variables, or this many working sets that gain nothing.

@@ -9,7 +9,7 @@ import numpy as np
 from karush.backends.boxed import CALL, ENTRY, face
 from karush.backends.boxed.pieces import Piece
 from karush.backends.boxed.progress import assess
-from karush.backends.boxed.split import HIGH, LOW, LOWER, RIDGE, UPPER, penalty
+from karush.backends.boxed.split import HIGH, LOWER, RIDGE, UPPER, penalty
 from karush.backends.smo import pairs
 from karush.backends.smo.rows import rows_of
 from karush.function import Array
