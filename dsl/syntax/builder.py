@@ -5,6 +5,7 @@ from typing import Any
 
 from karush.dsl import limits
 from karush.dsl.syntax.lexer import Token
+from karush.dsl.syntax.spaces import without_spaces
 from karush.dsl.syntax.tree import Attribute, Declared, Definition, Relation, Syntax, Term, cover
 from karush.errors import ParseError, Span
 
@@ -80,7 +81,7 @@ class Builder:
         role = "parameter" if lead.text.startswith("parameter") else "variable"
         unstated = None if lead.text == "over" else ()
         return lead, [
-            Declared(role, name.name, name.sizes or unstated, name.attributes, name.span, before and before.name)
+            without_spaces(name._replace(role=role, sizes=name.sizes or unstated, follows=before and before.name))
             for before, name in zip([None, *names], names)
         ]
 
@@ -151,8 +152,9 @@ class Builder:
         product, right = _chain("product", parts[0]), parts[1]
         left, span = product.args[-1], cover(product.args[-1].span, right.span)
         base = right.args[0] if right.kind == "power" else right
-        if base.kind == "number" and not (left.kind == "transpose" and right.value == 1):
+        if base.kind == "number":
             hint = f"Write `{left.text} * {right.text}` for a product, or `{left.text}, {right.text}` for two entries."
+            hint += " A vector of ones is `ones(n)`." if right.value == 1 else ""
             raise ParseError("A number cannot be the right side of a product without `*`.", span, hint)
         if left.kind == "divisor" and left.args[0].kind == "number" and _touching(left.span, right.span):
             if right.span.text[0] not in "|‖" and right.kind != "reduce":
@@ -212,6 +214,12 @@ class Builder:
 
     def call(self, parts: list[Any]) -> Term:
         return Term("call", cover(parts[0].span, parts[3].span), parts[0].text, tuple(parts[2]))
+
+    def generator(self, parts: list[Any]) -> Term:
+        function, span = parts[0].text, cover(parts[0].span, parts[-1].span)
+        if function not in ("sum", "max", "min") or len(parts[2]) > 1:
+            raise ParseError("Only `sum`, `max` and `min` take `for` inside their brackets.", span)
+        return Term("reduce", span, function, (*parts[2], *parts[4]))
 
     def bracket(self, parts: list[Any]) -> Term:
         opening, rows, closing = parts

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from karush.dsl import limits
-from karush.dsl.syntax.tree import too_deep
 from karush.dsl.syntax.unicode import to_ascii
 from karush.errors import ParseError, Span
 
@@ -81,7 +80,7 @@ def _pair_brackets(tokens: list[Token]) -> None:
         if token.type == "OPEN":
             unclosed.append((token, tokens[place - 1].text == "in" and token.text != "{"))
             if len(unclosed) > limits.NESTING:
-                raise too_deep(token.span)
+                raise ParseError(f"Brackets may be nested {limits.NESTING} deep at most.", token.span, "Use fewer.")
         elif token.type == "CLOSE":
             if not unclosed:
                 raise ParseError(f"This `{token.text}` closes nothing.", token.span, "Remove it, or open it earlier.")

@@ -76,8 +76,7 @@ def _unexpected(tokens: list[Token]) -> ParseError:
     lead = next(early for early in reversed(tokens) if early.type in ("DECLARE", "LET", "SENSE", "SUBJECT_TO"))
     hint = _HINTS.get((lead.type, token.type))
     if before.type in ("SIGN", "TIMES", "ENTRYWISE", "DOT", "CARET", "COMPARE", "OPEN", "COMMA", "SUB"):
-        hint = "`<=` and `>=` are written in that order." if before.text == "=" and token.text in "<>" else None
-        hint = hint or _HINTS.get((lead.type, token.type)) if lead.type == "DECLARE" else hint
-        hint = hint or "A name, a number or a bracket should come here."
+        wanted = "`<=` or `>=`" if before.text == "=" and token.text in "<>" else "a name, a number or a bracket"
+        hint = hint if hint and lead.type == "DECLARE" else f"Write {wanted} here."
     message = f"`{token.span.text}` cannot follow `{before.span.text}` here."
     return ParseError(message, token.span, hint or "Look for a missing operator, comma or bracket.")

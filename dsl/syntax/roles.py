@@ -6,6 +6,8 @@ or starts their range.
 
 import re
 
+from karush.dsl import atoms, constants  # noqa: F401  (they register their functions)
+from karush.dsl.nodes import FUNCTIONS
 from karush.dsl.syntax.bars import pair_bars
 from karush.dsl.syntax.lexer import Token
 from karush.dsl.syntax.statements import ENDS_OPERAND, STARTS_OPERAND
@@ -96,12 +98,12 @@ class _Roles:
             if word == "default" or word.lower() in _PROPERTIES:
                 token.type = "DEFAULT" if word == "default" else "PROPERTY"
                 return True
-        if word in self.declared:
+        if word in self.declared and word not in FUNCTIONS:
             return True
         stem, _, subscript = word.partition("_")
         if stem in _REDUCTIONS and (stem != "Sigma" or self.sigma_is_sum(token)) and self.reduction(token, subscript):
             return False
-        if after.glued and after.text == "(" and not (stem in self.declared and len(subscript) <= 2):
+        if after.glued and after.text == "(" and not (stem in self.declared and 0 < len(subscript) <= 2):
             token.type = "FUNCTION"
         return True
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from karush.dsl import limits
@@ -31,15 +32,27 @@ class Term:
     bracket     "()", "[]", ...  rows, each a `row` of items
     chain       comparisons      operands
     reduce      sum, max, min    body, clauses
+    mark        "+", "-" or "*"  (a subscript)
+
+    Once names are resolved, a name that is not a parameter or variable has the kind size, let, bound or word.
     """
 
-    __slots__ = ("args", "depth", "kind", "span", "value")
+    __slots__ = ("args", "depth", "kind", "size", "span", "value")
 
     def __init__(self, kind: str, span: Span, value: Any = None, args: tuple[Term, ...] = ()) -> None:
         self.kind, self.span, self.value, self.args = kind, span, value, args
-        self.depth: int = max([arg.depth for arg in args]) + (kind not in ("row", "divisor")) if args else 0
-        if self.depth > 2 * limits.NESTING:
-            raise too_deep(span)
+        self.depth, self.size = 0, 1
+        if args:
+            own = len(args) - 1 if kind in ("product", "entrywise") else kind not in ("row", "bracket", "divisor")
+            self.depth = own + max([arg.depth for arg in args])
+            self.size += sum([arg.size for arg in args])
+            if self.depth > limits.TREE_DEPTH or self.size > limits.TREE_SIZE:
+                raise ParseError(
+                    f"With every `let` written out, an expression may have {limits.TREE_SIZE:,} operations, "
+                    f"{limits.TREE_DEPTH} inside one another. This one is past that.",
+                    span,
+                    "Make the steps variables, and tie them together with a constraint under `for`.",
+                )
 
     def with_args(self, *args: Term) -> Term:
         return Term(self.kind, self.span, self.value, args)
@@ -69,10 +82,6 @@ class Term:
             term = pending.pop()
             yield term
             pending.extend(reversed(term.args))
-
-
-def too_deep(span: Span) -> ParseError:
-    return ParseError(f"This expression is nested more than {limits.NESTING} deep.", span, "Write it more flatly.")
 
 
 def cover(first: Span, last: Span) -> Span:
@@ -115,3 +124,13 @@ class Syntax:
     sense: str = "minimize"
     objective: Term | None = None
     relations: list[Relation] = field(default_factory=list)
+
+    @cached_property
+    def size_names(self) -> frozenset[str]:
+        sizes = [size for declared in self.declared for size in declared.sizes or ()]
+        return frozenset(term.value for size in sizes for term in size.walk() if term.kind == "name")
+
+    @cached_property
+    def shaped_names(self) -> frozenset[str]:
+        """The names whose meaning no data can change."""
+        return self.size_names | {declared.name for declared in self.declared if declared.sizes is not None}

@@ -1,0 +1,81 @@
+"""Whatever holds the user's numbers, as arrays of doubles. Nothing is copied that need not be, and nothing changed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from karush.dsl.syntax import canonical_name
+from karush.errors import DataError
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether it is a Dask array, which is not read until it is needed."""
+    return hasattr(value, "__dask_graph__")
+
+
+def as_arrays(data: Mapping[str, Any]) -> dict[str, Any]:
+    arrays = {}
+    for key, value in data.items():
+        if not isinstance(key, str):
+            raise DataError(f"The data is keyed by names, and {key!r} is not one.")
+        name = canonical_name(key)
+        if name in arrays:
+            raise DataError(
+                f"`{name}` is given twice, once as `{key}`.", hint="A Greek letter is the same as its spelling."
+            )
+        arrays[name] = _as_array(name, value)
+    return arrays
+
+
+def _as_array(name: str, value: Any) -> Any:
+    if type(value) is not np.ndarray:
+        if scipy.sparse.issparse(value):
+            return _as_sparse(name, value)
+        if is_lazy(value) and hasattr(value, "chunks"):
+            return value
+        value = _as_numpy(name, value)
+    if value.dtype != np.float64:
+        value = _as_doubles(name, value)
+    return value if value.flags.forc else np.ascontiguousarray(value)
+
+
+def _as_numpy(name: str, value: Any) -> np.ndarray:
+    try:
+        if isinstance(value, np.ma.MaskedArray):
+            return _as_doubles(name, value).filled(np.nan)
+        return np.asarray(value)
+    except (TypeError, ValueError):
+        raise DataError(
+            f"`{name}` is not a number, a vector or a matrix.", hint="Its rows must be of one length."
+        ) from None
+
+
+def _as_doubles(name: str, array: Any) -> Any:
+    if array.dtype.kind in "biuf":
+        return array.astype(np.float64)
+    culprit = str(array.dtype)
+    if array.dtype.kind in "OUS":
+        for entry in array.flat:
+            culprit = repr(str(entry) if isinstance(entry, str) else entry)[:40]
+            if isinstance(entry, str | bytes | complex) or not hasattr(entry, "__float__"):
+                break
+        else:
+            try:
+                return array.astype(np.float64)
+            except (TypeError, ValueError, OverflowError):
+                culprit = "values that are not doubles"
+    hint = "Encode text as numbers, and drop or fill what is missing."
+    raise DataError(f"`{name}` must hold real numbers, but holds {culprit}.", hint=hint)
+
+
+def _as_sparse(name: str, matrix: Any) -> Any:
+    if matrix.ndim != 2:
+        return _as_array(name, matrix.toarray())
+    if not isinstance(matrix, scipy.sparse.csr_array | scipy.sparse.csc_array):
+        matrix = (scipy.sparse.csc_array if matrix.format == "csc" else scipy.sparse.csr_array)(matrix)
+    if not matrix.has_canonical_format:  # SciPy would otherwise sort the user's arrays in place
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix if matrix.dtype == np.float64 else _as_doubles(name, matrix)
