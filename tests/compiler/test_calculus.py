@@ -36,7 +36,7 @@ def sample(seed, sparse=False):
 
 def by_columns(array, rows, cols):
     """A derivative whose axes are those of two variables, as the matrix over their vecs."""
-    return array.reshape([size for size in (int(np.prod(s)) for s in (rows, cols) if s)], order="F")
+    return array.reshape([int(np.prod(shape)) for shape in (rows, cols) if shape], order="F")
 
 
 def check_derivatives(expression, variable, other, values):
