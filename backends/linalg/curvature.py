@@ -72,6 +72,15 @@ class GroupHessian(Operator):
             total += np.outer(hessian.congruence.diagonal(), hessian.congruence.diagonal()).ravel()
         return np.maximum(total.ravel(), 0.0)
 
+    def total(self) -> Array:
+        """The sum of the blocks, but for a congruence."""
+        hessian, total = self.hessian, np.zeros((self.width, self.width))
+        if hessian.diagonal is not None:
+            total += np.diag(np.ones(self.groups) @ hessian.diagonal)
+        if hessian.downdate is not None:
+            total -= hessian.downdate.T @ hessian.downdate
+        return total if hessian.blocks is None else total + hessian.blocks.sum(axis=0)
+
     @property
     def entries(self) -> int:
         return self.groups * self.width**2
