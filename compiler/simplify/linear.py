@@ -37,7 +37,7 @@ def _transpose(simplifier: Simplifier, node: Node) -> Node | None:
     if matrix.rank != 2:
         return None if matrix.rank else matrix
     declared = simplifier.declared.get(matrix)
-    if (declared and declared.structure) or isinstance(matrix, Eye | Diag | KernelMatrix) or matrix.name == "sqrtm":
+    if (declared and declared.structure) or isinstance(matrix, Eye | Diag | KernelMatrix):
         return matrix
     match matrix:
         case Transpose() if matrix.args[0].rank == 2:

@@ -144,8 +144,15 @@ class Simplifier:
         sizes = {abs(term.coefficient) for term in terms}
         shared = tuple(f for f in terms[0].factors if not f[0].shape and all(f in term.factors for term in terms))
         common = Term(sizes.pop() if len(sizes) == 1 else Fraction(1), shared)
-        common = common.scaled(-1 if all(term.coefficient < 0 for term in terms) else 1)
+        common = common.scaled(-1 if self._is_backwards(terms) else 1)
         return common.times(opaque(build(scaled(terms, common.raised(-1))))[0])
+
+    def _is_backwards(self, terms: Terms) -> bool:
+        """Whether the sum reads better negated: -a - b, or beta - alpha where alpha is declared first."""
+        order = [symbol for symbol in self.declared if symbol.variables]
+        if all(term.single in order for term in terms):
+            return min(terms, key=lambda term: order.index(term.factors[0][0])).coefficient < 0
+        return all(term.coefficient < 0 for term in terms)
 
     def product(self, left: Terms, right: Terms) -> Terms:
         if not self.distribute or len(left) * len(right) > MOST_TERMS:

@@ -1,0 +1,107 @@
+"""Lagrangian duality, derived symbolically from the conjugates that the atoms define."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+from karush.compiler.binding import bind
+from karush.compiler.convexity import Analysis, analyse_with_data
+from karush.compiler.duality.closed_forms import cases, closed_forms, safe_inverse
+from karush.compiler.duality.conditions import stationarity
+from karush.compiler.duality.context import Context
+from karush.compiler.duality.document import Derivation, Line, Notation, Section
+from karush.compiler.duality.dual import Dual, dual
+from karush.compiler.duality.kkt import KKT, Residuals
+from karush.compiler.duality.lagrangian import DualFunction, Lagrangian
+from karush.compiler.duality.points import Points
+from karush.compiler.duality.remarks import Rules, recovery_notes, strong_duality
+from karush.compiler.evaluate import Evaluator
+from karush.dsl.atoms import AbsPower
+from karush.dsl.nodes import Node, substitute, transform, walk
+from karush.dsl.problem import Problem
+from karush.errors import ConvexityError
+
+__all__ = [
+    "KKT",
+    "Derivation",
+    "DualFunction",
+    "Duality",
+    "Lagrangian",
+    "Notation",
+    "Residuals",
+    "Rules",
+    "Section",
+    "fitted",
+]
+
+
+def fitted(analysis: Analysis, data: Mapping[str, Any]) -> Analysis:
+    """The analysis for any data if that suits this data, since its derivations say more; or else the one for it."""
+    evaluate = Evaluator(bind(analysis.written, data))
+    sides = [side for constraint in analysis.problem.constraints for side in constraint.sides]
+    powers = [node for node in walk(analysis.problem.objective, *sides) if isinstance(node, AbsPower)]
+    # The conjugate of |x|^p changes its form at p = 1.
+    is_generic = not any(p.is_constant and not p.shape and evaluate(p) == 1 for _, p in (node.args for node in powers))
+    if is_generic and analysis.is_convex and not analysis.conditions.check(evaluate):
+        return analysis
+    try:
+        return analyse_with_data(analysis, evaluate)
+    except ConvexityError:
+        return Analysis(analysis.written, {}, evaluate)
+
+
+class Duality:
+    """The derivations of one model, each made when first asked for. Only the first two suit a non-convex one."""
+
+    def __init__(
+        self, problem: Problem, analysis: Analysis, data: Mapping[str, Any], solver: Callable[[Problem, Any], Any]
+    ) -> None:
+        self.problem, self.analysis, self._points = problem, analysis, Points(problem, data, solver)
+
+    def context(self) -> Context:
+        return Context(self.problem, self.analysis)
+
+    @cached_property
+    def lagrangian(self) -> Lagrangian:
+        return Lagrangian(self.context(), self._points)
+
+    @cached_property
+    def kkt(self) -> KKT:
+        return KKT(self.context(), self._points)
+
+    @cached_property
+    def dual_function(self) -> DualFunction:
+        return DualFunction(self.context(), self._points)
+
+    @cached_property
+    def dual(self) -> Dual:
+        return dual(self.problem, self.analysis)
+
+    @cached_property
+    def strong_duality(self) -> Section:
+        return strong_duality(self.context())
+
+    @cached_property
+    def closed_forms(self) -> Rules:
+        context = self.context()
+        found = list(closed_forms(context, stationarity(context), self.dual_function.draft))
+        formulas = {x: formula for x, formula, _ in found}
+        notes: list[Line] = [*(note for _, _, note in found if note), *cases(context, list(formulas.values()))]
+        return Rules("Closed forms", formulas, notes, context, self._points)
+
+    @cached_property
+    def recovery(self) -> Rules:
+        context, (problem, recovered, meanings) = self.context(), self.dual
+        own = {declared.symbol.label for declared in problem.variables}
+        labels = {constraint.label for constraint in problem.constraints if constraint.labelled}
+        formulas, notes = dict(recovered), list[Line]()
+        for x, formula in self.closed_forms.formulas.items():
+            formula = substitute(formula, dict[Node, Node](recovered.items()))
+            if x not in formulas and x.label not in labels and formula.variables <= own:
+                formulas[x] = transform(formula, lambda node: safe_inverse(context, node))
+                if formulas[x] != formula:
+                    notes.append(["Where that matrix is singular, this is the shortest minimiser of the Lagrangian."])
+        notes += recovery_notes(context, formulas, meanings, labels)
+        return Rules("Back to the primal", formulas, notes, context, self._points)

@@ -1,0 +1,105 @@
+"""The variables that stationarity gives outright, in terms of the multipliers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from karush.compiler.duality.conditions import Stationarity
+from karush.compiler.duality.context import Context
+from karush.compiler.duality.document import EQUALS, Line, Notation, Part
+from karush.compiler.duality.draft import Draft
+from karush.compiler.duality.equations import as_data, at_zero, solved
+from karush.compiler.hessian import matrix_of
+from karush.compiler.rewriting.forms import is_affine
+from karush.compiler.simplify.terms import Term, build, scaled
+from karush.dsl.algebra import MatMul
+from karush.dsl.arrays import Eye
+from karush.dsl.constants import Inv, Pinv
+from karush.dsl.nodes import Node, Number, Symbol
+from karush.dsl.problem import Constraint
+from karush.dsl.properties import Sign
+
+POSITIVE = Notation(" > 0", " > 0")
+
+
+class LinearSystem(NamedTuple):
+    """The gradient of L is scale (matrix x - target)."""
+
+    matrix: Node
+    target: Node
+    scale: Node
+
+
+def linear_system(context: Context, found: Stationarity, x: Symbol) -> LinearSystem | None:
+    slope = found.slopes.get(x)
+    multipliers = {multiplier.symbol.label for multiplier in context.multipliers}
+    if slope is None or x.rank != 1 or slope.variables - multipliers != {x.label}:
+        return None
+    if not is_affine(as_data(slope, multipliers)):
+        return None
+    terms = context.simplify.expander.terms(matrix_of(slope, x))
+    if not terms:
+        return None
+    unit = Term(1 / abs(terms[0].coefficient))
+    target = context.simplify(-at_zero(slope, x) * build((unit,)))
+    matrix = context.simplify(build(scaled(terms, unit), x.shape * 2))
+    return LinearSystem(matrix, target, Number(1 / unit.coefficient))
+
+
+def closed_forms(context: Context, found: Stationarity, draft: Draft) -> Iterator[tuple[Symbol, Node, Line]]:
+    """Each variable that has a formula, the formula, and when it applies. `draft` is that of the dual function."""
+    multipliers = {multiplier.symbol.label for multiplier in context.multipliers}
+    for x in context.variables:
+        system = linear_system(context, found, x)
+        rule = solved(context, found.slopes[x], x) if x in found.slopes else None
+        if rule is None or not rule.variables <= multipliers:
+            rule = draft.recovered.get(x)
+        if rule is not None and rule.variables <= multipliers:
+            yield x, context.simplify.shortest(rule), []
+        elif system:
+            yield x, context.simplify(Inv(system.matrix) @ system.target), _when_invertible(context, system.matrix)
+
+
+def safe_inverse(context: Context, node: Node) -> Node:
+    """The pseudo-inverse in place of an inverse that may not exist."""
+    return Pinv(*node.args) if isinstance(node, Inv) and _when_invertible(context, node.args[0]) else node
+
+
+def _when_invertible(context: Context, matrix: Node) -> Line:
+    """The terms of a Hessian are psd in all but odd spellings, so one definite term is enough. Empty if always."""
+    cases: list[list[Part]] = []
+    for term in context.simplify.terms(matrix):
+        scalar, array = term.scalar_and_array()
+        needs = _when_definite(context, build((array,), matrix.shape))
+        if needs is None or term.coefficient < 0:
+            return ["The inverse exists when the matrix is positive definite."]
+        scale = build((Term(factors=scalar.factors),))
+        needs = (
+            needs if Sign.POSITIVE in context.sign(scale) else [scale, POSITIVE, *([" and ", *needs] if needs else [])]
+        )
+        if not needs:
+            return []
+        cases.append(needs)
+    return ["The inverse exists when ", *[part for case in cases for part in (" or ", *case)][1:], "."]
+
+
+def _when_definite(context: Context, matrix: Node) -> list[Part] | None:
+    declared = context.simplify.declared.get(matrix)
+    if isinstance(matrix, Eye) or (declared and declared.structure == "pd"):
+        return []
+    if declared and declared.structure == "psd":
+        return [matrix, " is positive definite"]
+    if isinstance(matrix, MatMul) and context.simplify(matrix.args[1].T) == matrix.args[0]:
+        return [matrix.args[1], " has full column rank"]
+    return None
+
+
+def cases(context: Context, formulas: list[Node]) -> Iterator[Line]:
+    """With one scalar multiplier left to find, complementary slackness has just two cases."""
+    labels = {label for formula in formulas for label in formula.variables}
+    used = [multiplier for multiplier in context.multipliers if multiplier.symbol.label in labels]
+    if len(used) == 1 and used[0].sign_constraint and not used[0].symbol.shape:
+        symbol, _, written = used[0]
+        yield ["Either the constraint is slack and ", symbol, EQUALS, Number(0), ","]
+        yield ["or it is active and ", symbol, " solves ", Constraint(written.lhs, "=", written.rhs), "."]

@@ -1,0 +1,162 @@
+"""Deriving the KKT conditions.
+
+A term f(z) with kinks enters through a subgradient s, which is stated by the conjugate: s is in the domain of f*, and
+s . z = f(z) + f*(s). For ||w||_1 that reads ||s||_inf <= 1 and s' w = ||w||_1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from karush.compiler.calculus import differentiable
+from karush.compiler.duality.backward import Flow, Weighted, lagrangian_parts, total
+from karush.compiler.duality.conjugation import is_squared_length
+from karush.compiler.duality.context import ONE, SLOPE_LETTERS, ZERO, Context, Multiplier
+from karush.compiler.duality.equations import balanced, isolated, mirrored, tidied, unknowns_first
+from karush.dsl.algebra import Dot, Neg, spread
+from karush.dsl.atoms import Atom, Entrywise, Power, Reduction
+from karush.dsl.atoms.base import total as summed
+from karush.dsl.atoms.settings import limits
+from karush.dsl.nodes import Node, Symbol, substitute, transform
+from karush.dsl.problem import Constraint
+from karush.dsl.properties import Curvature
+
+SUBGRADIENT_LETTERS = "strqh"
+
+
+class Kink(NamedTuple):
+    term: Node
+    slopes: tuple[Node, ...]
+    domain: tuple[Constraint, ...]
+    touching: Constraint  # Fenchel-Young with equality; the right side is never the smaller
+
+
+@dataclass
+class Stationarity:
+    """The gradient of L in each variable, and what its new names stand for."""
+
+    slopes: dict[Symbol, Node] = field(default_factory=dict)
+    definitions: dict[Symbol, Node] = field(default_factory=dict)
+    kinks: list[Kink] = field(default_factory=list)
+    subgradients: list[Symbol] = field(default_factory=list)
+
+    def equations(self, context: Context) -> Iterator[Constraint]:
+        for x, slope in self.slopes.items():
+            equation = unknowns_first(balanced(context, slope, "="))
+            if (equation.lhs, equation.rhs) != (ZERO, ZERO):
+                yield mirrored(equation) if equation.rhs == x else equation
+
+
+def stationarity(context: Context) -> Stationarity:
+    found = Stationarity()
+    flow = Flow(context, lambda node, weight: list(_handed(context, found, node, weight)))
+    parts = lagrangian_parts(context.problem.minimand, context.multipliers + context.implied)
+    flow.run([(transform(node, differentiable), weight) for node, weight in parts])
+    found.slopes = {x: flow.slope(x) for x in context.variables}
+    for subgradient in list(found.subgradients):
+        _solve_for(context, found, subgradient)
+    return found
+
+
+def has_kinks(context: Context, node: Node) -> bool:
+    """The edge of the domain of x^1.5 counts, since the slope there is finite."""
+    if not isinstance(node, Atom) or node.is_constant or node.curvature(context.facts) is Curvature.UNKNOWN:
+        return False
+    if isinstance(node, Power) and node.domain(context.facts):
+        return limits(node.args[1], context.facts)[0] >= 1
+    return not node.is_smooth(context.facts) and not is_squared_length(node)
+
+
+def _handed(context: Context, found: Stationarity, node: Node, weight: Node) -> Iterator[Weighted]:
+    if has_kinks(context, node):
+        assert isinstance(node, Atom)
+        yield from _through_kink(context, found, node, weight)
+    elif (
+        isinstance(node, Entrywise)
+        and not isinstance(node, Power)
+        and len(node.args[0].variables) > 1 >= len(node.args)
+    ):
+        # The slope would otherwise be spelt out in several equations.
+        slope = context.fresh(node.shape, SLOPE_LETTERS)
+        found.definitions[slope] = context.simplify(node.pullback(0, spread(ONE, node.shape)))
+        yield node.args[0], weight * slope
+    else:
+        yield from ((arg, node.pullback(index, weight)) for index, arg in enumerate(node.args) if arg.variables)
+
+
+def _through_kink(context: Context, found: Stationarity, atom: Atom, weight: Node) -> Iterator[Weighted]:
+    if isinstance(atom, Entrywise):
+        operands = (spread(z, atom.shape) if z.variables else z for z in atom.operands)
+        atom = type(atom)(*operands, *atom.settings)
+    side = -1 if atom.curvature(context.facts) is Curvature.CONCAVE else 1
+    weight = context.simplify.bare(weight)
+    # Under another kink the weight goes inside, since a product of two subgradients would be hard to find.
+    is_nested = context.is_convex and any(s.label in weight.variables for s in found.subgradients)
+    inside, outside = (
+        (context.simplify.bare(side * weight), Neg(ONE) if side < 0 else ONE) if is_nested else (ONE, weight)
+    )
+    slopes: list[Node] = []
+    for index, z in enumerate(atom.operands):
+        symmetric = index in getattr(atom, "symmetric_operands", ())
+        slopes.append(context.fresh(z.shape, SUBGRADIENT_LETTERS, symmetric) if z.variables else spread(ZERO, z.shape))
+    conjugate = atom.conjugate(tuple(side * slope for slope in slopes), inside, context.facts)
+    names: dict[Node, Node] = {a: context.fresh(a.shape, SUBGRADIENT_LETTERS) for a in conjugate.auxiliaries}
+    moving = [(z, slope) for z, slope in zip(atom.operands, slopes) if z.variables]
+    found.subgradients += [s for s in (*slopes, *names.values()) if isinstance(s, Symbol)]
+    paired = total([Dot(slope, z) for z, slope in moving])
+    height = summed(inside * atom) + side * substitute(conjugate.value, names)
+    domain = (
+        Constraint(substitute(c.lhs, names), c.comparison, substitute(c.rhs, names)) for c in conjugate.constraints
+    )
+    touching = Constraint(context.simplify(paired), "=", context.simplify(height))
+    found.kinks.append(
+        Kink(
+            context.simplify(inside * atom),
+            tuple(slope for _, slope in moving),
+            tuple(tidied(context, constraint) for constraint in domain),
+            touching if side > 0 else mirrored(touching),
+        )
+    )
+    scale = atom.repeated(outside) if isinstance(atom, Reduction) else outside
+    yield from ((z, scale * slope) for z, slope in moving)
+
+
+def _solve_for(context: Context, found: Stationarity, subgradient: Symbol) -> None:
+    """s + A' nu = 0 needs no s."""
+    for x, slope in found.slopes.items():
+        parts = isolated(context, slope, subgradient)
+        if parts and not parts[0].factors and not context.is_declared_symmetric(subgradient):
+            value = context.simplify(-parts[1] / parts[0].coefficient)
+            del found.slopes[x]
+            break
+    else:
+        return
+
+    def put(node: Node) -> Node:
+        return context.simplify(substitute(node, {subgradient: value})) if subgradient.label in node.variables else node
+
+    def in_relation(relation: Constraint) -> Constraint:
+        return replace(relation, lhs=put(relation.lhs), rhs=put(relation.rhs))
+
+    found.subgradients.remove(subgradient)
+    found.slopes = {x: put(slope) for x, slope in found.slopes.items()}
+    found.kinks = [
+        Kink(
+            put(term),
+            tuple(map(put, slopes)),
+            tuple(tidied(context, in_relation(c)) for c in domain),
+            in_relation(touch),
+        )
+        for term, slopes, domain, touch in found.kinks
+    ]
+
+
+def complementarity(context: Context, multiplier: Multiplier) -> Constraint:
+    """The multiplier times the slack is zero, with the slack's unknowns first."""
+    written = unknowns_first(multiplier.written)
+    slack = context.simplify(written.lhs - written.rhs)
+    if multiplier.is_semidefinite:
+        return Constraint(Dot(multiplier.symbol, slack), "=", ZERO)
+    return Constraint(multiplier.symbol * slack, "=", ZERO)

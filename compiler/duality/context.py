@@ -1,0 +1,142 @@
+"""What every derivation of one model shares: its multipliers, a simplifier and a supply of unused names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Any, NamedTuple
+
+from karush.compiler.convexity import Analysis
+from karush.compiler.simplify import Simplifier
+from karush.dsl.nodes import FUNCTIONS, Node, Number, Shape, Size, Symbol, walk
+from karush.dsl.printing import LatexPrinter, TextPrinter, to_latex, to_text
+from karush.dsl.problem import Bound, Constraint, Declaration, Problem
+from karush.dsl.properties import Sign
+
+ZERO, ONE = Number(0), Number(1)
+SLOPE_LETTERS = "uvzrqh"
+
+_WORDS = (
+    "parameter parameters variable variables let minimize minimise maximize maximise argmin argmax subject to over "
+    "for if in and symmetric psd pd default rows cols inf norm range"
+)
+
+
+class Multiplier(NamedTuple):
+    symbol: Symbol
+    constraint: Constraint  # as the analysis rewrote it
+    written: Constraint
+
+    @property
+    def is_semidefinite(self) -> bool:
+        return is_semidefinite(self.constraint)
+
+    @property
+    def sign_constraint(self) -> Constraint | None:
+        if self.constraint.comparison == "=":
+            return None
+        return Constraint(self.symbol, ">>" if self.is_semidefinite else ">=", ZERO)
+
+
+def is_semidefinite(constraint: Constraint) -> bool:
+    return constraint.comparison in ("<<", ">>") and len(constraint.shape) == 2
+
+
+def is_usable_name(name: str) -> bool:
+    return name not in FUNCTIONS and name not in _WORDS.split()
+
+
+def is_default_label(name: str) -> bool:
+    return bool(re.fullmatch(r"(lambda|nu)_\d+|(lower|upper|psd)_.*", name))
+
+
+class Context:
+    """Names are handed out for good, so each derivation takes a context of its own."""
+
+    def __init__(self, written: Problem, analysis: Analysis) -> None:
+        self.written, self.problem, self.facts = written, analysis.problem, analysis.facts
+        self.simplify = Simplifier((*written.parameters, *written.variables))
+        self.is_convex = analysis.is_convex
+        self.lets = lets_of(written, self.simplify)
+        self.variables = [declared.symbol for declared in written.variables]
+        self.names = set(_names_in(written))
+        labels = {constraint.label for constraint in written.all_constraints}
+        free = {label for label in labels - self.names if is_usable_name(label)}
+        self.names |= labels
+        self.multipliers = [
+            self._multiplier(new, old, old.label if old.label in free else self.fresh_name(f"{old.label}_dual"))
+            for new, old in zip(self.problem.all_constraints, written.all_constraints)
+        ]
+        # Domains that rewriting took out of the expressions, such as x >= 0 for sqrt(x)^2.
+        self.implied = [self._multiplier(c, c, self.fresh_name("kappa")) for c in analysis.implied]
+
+    def _multiplier(self, constraint: Constraint, written: Constraint, name: str) -> Multiplier:
+        symbol = Symbol(name, constraint.shape, is_variable=True)
+        if is_semidefinite(constraint):
+            self.declare(symbol, structure="symmetric")
+        elif constraint.comparison != "=":
+            self.declare(symbol, lower=Bound(ZERO))
+        return Multiplier(symbol, constraint, written)
+
+    def declare(self, symbol: Symbol, **attributes: Any) -> None:
+        declared = self.simplify.declared
+        declared[symbol] = replace(declared.get(symbol, Declaration(symbol)), **attributes)
+
+    def fresh_name(self, *wishes: str) -> str:
+        numbered = (f"{wishes[0]}{k}" for k in count(2))
+        name = next(n for names in (wishes, numbered) for n in names if n not in self.names and is_usable_name(n))
+        self.names.add(name)
+        return name
+
+    def fresh(self, shape: Shape, letters: str, symmetric: bool = False) -> Symbol:
+        """A new variable named by the first free one of `letters`, a capital for a matrix."""
+        symbol = Symbol(self.fresh_name(*(letters.upper() if len(shape) == 2 else letters)), shape, is_variable=True)
+        if symmetric:
+            self.declare(symbol, structure="symmetric")
+        return symbol
+
+    def spelt(self, node: Node) -> tuple[str, str]:
+        return to_text(node, self.lets), to_latex(node, self.lets)
+
+    def chained(self, links: list[Constraint]) -> tuple[str, str]:
+        return TextPrinter(self.lets).chain(links), LatexPrinter(self.lets).chain(links)
+
+    def sign(self, node: Node) -> Sign:
+        """What the analysis knows of the data, and the declarations of the unknowns."""
+        if node.is_constant:
+            return self.facts.sign(node) | self.simplify.sign(node)
+        return self.simplify.sign(node) if isinstance(node, Symbol) else node.sign(self)
+
+    def interval(self, node: Node) -> tuple[float, float]:
+        return (self.facts if node.is_constant else self.simplify).interval(node)
+
+    def is_declared_symmetric(self, symbol: Node) -> bool:
+        declared = self.simplify.declared.get(symbol)
+        return bool(declared and declared.structure)
+
+    def is_symmetric(self, node: Node) -> bool:
+        """Whether a scalar or a square matrix is shown to equal its transpose."""
+        if node.rank != 2 or node.shape[0] != node.shape[1]:
+            return not node.shape
+        return not self.simplify.expander.terms(node - node.T)
+
+    def symmetric_part(self, node: Node) -> Node:
+        """(M + M') / 2, leaving alone the terms that are symmetric already."""
+        return node if self.is_symmetric(node) else self.simplify.shortest((node + node.T) / 2)
+
+
+def lets_of(problem: Problem, simplify: Simplifier) -> tuple[tuple[str, Node], ...]:
+    """Each as written and as tidied, so that either prints by its name."""
+    return (*problem.lets, *((name, simplify(value)) for name, value in problem.lets))
+
+
+def _names_in(problem: Problem) -> Iterator[str]:
+    symbols = [declared.symbol for declared in (*problem.parameters, *problem.variables)]
+    yield from (symbol.label for symbol in symbols)
+    yield from (name for name, _ in problem.lets)
+    sides = [side for constraint in problem.constraints for side in constraint.sides]
+    for node in walk(problem.objective, *symbols, *sides):
+        for dim in (node.dim,) if isinstance(node, Size) else node.shape:
+            yield from (size.name for size in dim.free_symbols)

@@ -1,0 +1,128 @@
+"""What a person does to a dual once it is derived: each rule removes one variable and keeps the optimal value."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from karush.compiler.duality.context import ZERO, Context
+from karush.compiler.duality.draft import Draft
+from karush.compiler.duality.equations import balanced, holds, isolated, mentions, solved, unknowns_first
+from karush.compiler.simplify.terms import Term, build
+from karush.dsl.algebra import Dot, Sum
+from karush.dsl.atoms import Exp, Log, LogSumExp
+from karush.dsl.nodes import Node, Symbol
+from karush.dsl.problem import Constraint
+from karush.dsl.properties import Sign
+
+
+def tidy(draft: Draft, keep_multipliers: bool) -> None:
+    """The last variable of a dual stays, since a model needs one."""
+
+    def step() -> bool:
+        if not keep_multipliers and len(draft.variables) < 2:
+            return False
+        candidates = list(reversed(draft.inner if keep_multipliers else draft.variables))
+        rules = (_solve_for, _drop_slack, _raise_to_norm, _normalise_exponentials)
+        return any(rule(draft, symbol) for rule in rules for symbol in candidates)
+
+    while step():
+        pass
+
+
+def _solve_for(draft: Draft, symbol: Symbol) -> bool:
+    """X' u + v = 0 gives v."""
+    context = draft.context
+    if symbol not in draft.inner:
+        return False
+    for constraint in draft.constraints:
+        if constraint.comparison == "=" and mentions(constraint, symbol):
+            value = solved(context, constraint.lhs - constraint.rhs, symbol)
+            if value is not None and (context.is_symmetric(value) or not context.is_declared_symmetric(symbol)):
+                draft.constraints.remove(constraint)
+                draft.eliminate(symbol, value)
+                return True
+    return False
+
+
+def _besides_sign(draft: Draft, symbol: Symbol) -> tuple[Constraint | None, Constraint | None]:
+    """The constraint that the variable is not negative, and the one other that it is in; None where there is none."""
+    involved = [constraint for constraint in draft.constraints if mentions(constraint, symbol)]
+    sign = next((c for c in involved if c.lhs == symbol and c.rhs == ZERO and c.comparison in (">=", ">>")), None)
+    others = [constraint for constraint in involved if constraint is not sign]
+    return sign, others[0] if len(others) == 1 else None
+
+
+def _drop_slack(draft: Draft, symbol: Symbol) -> bool:
+    """alpha + mu = C with mu >= 0 is alpha <= C."""
+    context, (sign, equation) = draft.context, _besides_sign(draft, symbol)
+    if not sign or not equation or equation.comparison != "=" or symbol.label in draft.value.variables:
+        return False
+    difference = equation.lhs - equation.rhs
+    value, parts = solved(context, difference, symbol), isolated(context, difference, symbol)
+    if value is None or parts is None or (context.is_declared_symmetric(symbol) and not context.is_symmetric(value)):
+        return False
+    inequality = unknowns_first(balanced(context, value, sign.comparison))
+    # The primal variable is the new multiplier only if the slack was that of its own sign constraint.
+    if parts[0] == Term() and not (isinstance(inequality.lhs, Symbol) and inequality.rhs.is_constant):
+        inequality = replace(inequality, label=equation.label, labelled=equation.labelled)
+    draft.constraints = [inequality if c is equation else c for c in draft.constraints if c is not sign]
+    draft.eliminate(symbol, value)
+    return True
+
+
+def _raise_to_norm(draft: Draft, symbol: Symbol) -> bool:
+    """A variable that only costs, and has only ||v|| to stay above, equals ||v||."""
+    context, (sign, floor) = draft.context, _besides_sign(draft, symbol)
+    if not floor or floor.label or floor.comparison != "<=" or floor.rhs != symbol or floor.lhs.shape != symbol.shape:
+        return False
+    if symbol.label in floor.lhs.variables or Sign.NONNEGATIVE not in context.sign(floor.lhs):
+        return False
+    costs = [term for term in context.simplify.expander.terms(draft.value) if holds(term, symbol)]
+    if len(costs) != 1 or costs[0].coefficient > 0 or not _is_plain_cost(costs[0], symbol):
+        return False
+    draft.constraints = [c for c in draft.constraints if c is not floor and c is not sign]
+    draft.eliminate(symbol, floor.lhs)
+    return True
+
+
+def _is_plain_cost(term: Term, symbol: Symbol) -> bool:
+    """c t, c sum(t) or c' t."""
+    own = term.split(lambda factor: factor.is_constant)[1].single
+    if isinstance(own, Sum | Dot):
+        return own.args[-1] == symbol and all(arg.is_constant for arg in own.args[:-1])
+    return own == symbol
+
+
+def _normalise_exponentials(draft: Draft, symbol: Symbol) -> bool:
+    """Over a free scalar t, the least of c t + k sum(exp(z - t)) is a log-sum-exp of z."""
+    context = draft.context
+    if symbol.shape or any(mentions(constraint, symbol) for constraint in draft.constraints):
+        return False
+    terms = context.simplify.expander.terms(-draft.value)
+    parts = [term.split(lambda factor: factor.is_constant) for term in terms if holds(term, symbol)]
+    parts.sort(key=lambda part: part[1].single != symbol)
+    if len(parts) != 2 or parts[0][1].single != symbol or not (summed := parts[1][1].single):
+        return False
+    exponent = _exponent(context, summed, symbol)
+    if exponent is None or any(Sign.POSITIVE not in context.sign(build((scale,))) for scale, _ in parts):
+        return False
+    c, k = (build((scale,)) for scale, _ in parts)
+    moving = build(tuple(t for t in context.simplify.terms(exponent) if any(f.shape for f, _ in t.factors)))
+    if not moving.shape:
+        return False
+    best = LogSumExp(moving) + context.simplify.bare(exponent - moving) + Log(k / c)
+    draft.value = -(build(tuple(term for term in terms if not holds(term, symbol))) + c * (symbol + 1))
+    draft.eliminate(symbol, context.simplify(best))
+    return True
+
+
+def _exponent(context: Context, summed: Node, symbol: Symbol) -> Node | None:
+    """z, for sum(exp(z - t)) or for q' exp(z - t) with q > 0."""
+    if not isinstance(summed, Sum | Dot) or summed.name == "mean" or not isinstance(summed.args[-1], Exp):
+        return None
+    exponent = context.simplify.expander(summed.args[-1].args[0] + symbol)
+    if isinstance(summed, Dot):
+        if summed.args[0].variables or Sign.POSITIVE not in context.sign(summed.args[0]):
+            return None
+        exponent += Log(summed.args[0])
+    return None if symbol.label in exponent.variables else exponent
