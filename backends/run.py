@@ -6,7 +6,8 @@ A back end is a module with three functions:
     cost(program, tol) -> float         estimated seconds, for the router; both must be very cheap
     solve(program, run) -> str | None   None once `run` has accepted a proof; else why it stopped short
 
-and `OPTIONS`, the keys of `settings.options` that it knows, with their defaults. It may set `DEFAULT_TOL`.
+and `OPTIONS`, the keys of `settings.options` that it knows, with their defaults. It may set `DEFAULT_TOL`, and
+`default_tol(program)` where that depends on the Program.
 """
 
 from __future__ import annotations

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from karush.backends.operators.distributed import is_lazy
 from karush.dsl import runtime
 from karush.dsl.algebra import Add, Div, quoted
 from karush.dsl.nodes import Node, Number, Size, Symbol, size_value
@@ -36,6 +37,8 @@ def apply(node: Node, values: list[Any]) -> Any:
         raise ShapeError(f"In {quoted(node)}, {error}.", node.span, "Indices are whole numbers from 1.") from None
     except np.linalg.LinAlgError as error:
         raise DataError(f"{quoted(node)} has no value for this data: {str(error).lower()}.", node.span) from None
+    if node.rank < 2 and is_lazy(result):
+        return result.compute()
     return result if node.rank == 2 else runtime.dense(result)
 
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import islice
 from typing import Any
 
 from karush.backends.program import Program
 from karush.compiler.reductions import Reduction, reduce
+from karush.compiler.reductions.distributed import is_distributed, summarise
+from karush.compiler.reductions.largest import eliminate_shared_slack
+from karush.compiler.reductions.nested import compose_nested
 from karush.errors import BackendError
 
 GENERAL = "interior-point"
@@ -31,6 +36,9 @@ MODULES = {
 }
 # The others are textbook methods, which run when they are asked for.
 AUTOMATIC = ("newton", "coordinate", "smo", "highs", GENERAL)
+FIRST_ORDER = ("gradient", "cg", "bfgs", "lbfgs", "projected")
+# These only multiply by the data, so they can take a loss with kinks on a Dask array as it stands.
+MULTIPLYING = ("cutting-plane",)
 
 
 @cache
@@ -66,7 +74,30 @@ class Route:
 class Router:
     def __init__(self, program: Program, tol: float) -> None:
         self.program, self.tol = program, tol
-        self.reduction = reduce(program)
+        self.reduction, self.is_distributed = reduce(program), is_distributed(program)
+
+    def _then(self, rewrite: Callable[[Program], Reduction | None]) -> Reduction | None:
+        later = rewrite(self.reduction.program if self.reduction else self.program)
+        return later and (self.reduction.then(later) if self.reduction else later)
+
+    def _by_map_reduce(self, names: Sequence[str]) -> list[Route]:
+        summary = self._then(lambda program: summarise(program, names[0] not in FIRST_ORDER))
+        return [self._route(name, summary, "by map-reduce") for name in names]
+
+    def _forms(self, name: str) -> Iterator[Route]:
+        """The forms in which a back end that is asked for by name may take the Program, best first."""
+        if self.is_distributed:
+            yield from [self._simplest(name)] if name in MULTIPLYING else self._by_map_reduce([name])
+            return
+        yield self._simplest(name)
+        if self.reduction:
+            yield self._route(name, None)
+        if name == GENERAL:
+            return
+        if largest := self._then(lambda program: reduce(program, [eliminate_shared_slack])):
+            yield self._route(name, largest, "with slack variables eliminated")
+        if composed := self._then(lambda program: compose_nested(program, name not in FIRST_ORDER)):
+            yield self._route(name, composed, "with nested functions composed")
 
     def _route(self, name: str, reduction: Reduction | None, rewrite: str = "") -> Route:
         program = reduction.program if reduction else self.program
@@ -79,8 +110,8 @@ class Router:
     def survey(self) -> list[Route]:
         """What the automatic choice weighs, cheapest first and refusals last."""
         names = [name for name in AUTOMATIC if _landed(name)]
-        routes = [self._simplest(name) for name in names]
-        if find_spec("karush.backends.dualising"):  # TEMPORARY
+        routes = self._by_map_reduce(names) if self.is_distributed else [self._simplest(name) for name in names]
+        if not self.is_distributed:
             from karush.backends.dualising import to_primal
 
             if found := to_primal(self.program):
@@ -95,17 +126,20 @@ class Router:
             raise BackendError("No back end can take this model.", hint="\n".join(map(str, survey)))
         general = [route for route in survey if route.backend == GENERAL and not route.refusal]
         routes = [survey[0], *(route for route in general if route is not survey[0])]
-        if self.reduction and general:
+        if self.reduction and general and not self.is_distributed:
             routes.append(Route(GENERAL, self.program, None, ""))
         return routes
 
     def named(self, name: str) -> list[Route]:
-        routes = [self._simplest(name), *([self._route(name, None)] if self.reduction else [])]
-        if all(route.refusal for route in routes):
-            able = [other for other in MODULES if _landed(other) and not self._simplest(other).refusal]
+        routes = list(islice(self._able(name), None if name == GENERAL else 1))
+        if not routes:
+            others = [other for other in MODULES if not self.is_distributed and _landed(other)]
+            able = [other for other in others if any(self._able(other))]
             raise BackendError(
-                f"The back end {name} cannot take this model: {routes[0].refusal}.",
-                hint=f"These can: {', '.join(able)}." if able else None,
+                f"The back end {name} cannot take this model: {next(self._forms(name)).refusal}.",
+                hint=f"These can: {', '.join(able or ['auto'])}." if able or self.is_distributed else None,
             )
-        routes = [route for route in routes if not route.refusal]
-        return routes if name == GENERAL else routes[:1]
+        return routes
+
+    def _able(self, name: str) -> Iterator[Route]:
+        return (route for route in self._forms(name) if not route.refusal)

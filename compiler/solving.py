@@ -29,6 +29,7 @@ class Request:
     start: Candidate | None = None
     cache: dict[Any, Any] = field(default_factory=dict)
     on_step: Callable[[Step], None] | None = None
+    is_tol_default: bool = False  # so that a back end may set it by the kind of Program
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,9 @@ def solve_program(program: Program, request: Request) -> Outcome:
         return _conclude(certifier, request, "none", [], "its constraints hold no variable")
     router = Router(program, request.settings.tol)
     routes = router.automatic() if request.backend == "auto" else router.named(request.backend)
+    if request.is_tol_default and hasattr(backend := load(routes[0].backend), "default_tol"):
+        request = replace(request, settings=replace(request.settings, tol=backend.default_tol(routes[0].program)))
+        certifier = Certifier(program, request.settings.tol)
     history: list[Step] = []
     for route in routes:
         reason, is_final = _attempt(route, certifier, request, history, is_last=route is routes[-1])

@@ -54,6 +54,10 @@ def _rows_of(groups: Array, width: int) -> Array:
     return groups if width == 1 else (groups[:, None] * width + np.arange(width)).ravel()
 
 
+def has_row_settings(term: Term) -> bool:
+    return any(setting.size > 1 for setting in vars(term.function).values() if isinstance(setting, np.ndarray))
+
+
 def row_terms(terms: Sequence[Term]) -> list[Term]:
     """The terms with one group per row of the longest data. A function with a setting for each row is left whole."""
     found = [
@@ -61,7 +65,7 @@ def row_terms(terms: Sequence[Term]) -> list[Term]:
         for term in terms
         if term.groups > 1
         and not all(part.is_selection and part.shape[1] > 1 for _, part in term.argument.matrix.parts)
-        and all(np.size(setting) == 1 for setting in vars(term.function).values() if isinstance(setting, np.ndarray))
+        and not has_row_settings(term)
     ]
     return [term for term in found if term.groups == max(other.groups for other in found)]
 

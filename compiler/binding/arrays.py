@@ -6,13 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from karush.backends.operators.distributed import is_lazy
 from karush.dsl.syntax import canonical_name
 from karush.errors import DataError
-
-
-def is_lazy(value: Any) -> bool:
-    """Whether it is a Dask array, which is not read until it is needed."""
-    return hasattr(value, "__dask_graph__")
 
 
 def as_arrays(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,12 +29,24 @@ def _as_array(name: str, value: Any) -> Any:
     if type(value) is not np.ndarray:
         if scipy.sparse.issparse(value):
             return _as_sparse(name, value)
-        if is_lazy(value) and hasattr(value, "chunks"):
-            return value
+        if is_lazy(value):
+            value = _as_lazy(name, value)
+            if is_lazy(value):
+                return value
         value = _as_numpy(name, value)
     if value.dtype != np.float64:
         value = _as_doubles(name, value)
     return value if value.flags.forc else np.ascontiguousarray(value)
+
+
+def _as_lazy(name: str, value: Any) -> Any:
+    """A Dask matrix stays where it is. A vector, or a matrix of one column, is fetched."""
+    value = value if hasattr(value, "chunks") or not hasattr(value, "to_dask_array") else value.to_dask_array(True)
+    if getattr(value, "ndim", 0) != 2 or 1 in value.shape:
+        return value.compute()
+    if value.dtype.kind not in "biuf":
+        raise DataError(f"`{name}` must hold real numbers, but holds {value.dtype}.")
+    return value.astype(np.float64)
 
 
 def _as_numpy(name: str, value: Any) -> np.ndarray:

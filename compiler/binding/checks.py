@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from karush.compiler.binding.arrays import is_lazy
+from karush.backends.operators.distributed import is_lazy
 from karush.compiler.definite import asymmetry, psd_violation
 from karush.compiler.evaluate import Evaluator
 from karush.dsl.arrays import Index

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from karush.backends.operators import Diagonal, Kernel, Kronecker, Matrix, Operator, Total, to_dense
+from karush.backends.operators.distributed import Distributed, is_lazy, refuse_to_gather
 from karush.compiler.evaluate import Evaluator, apply
 from karush.compiler.lowering.compose import Identity, compose, kronecker, ones, scaled, selection
 from karush.compiler.lowering.forms import Form, arranged
@@ -38,10 +39,19 @@ class Constants:
 
     def flat(self, node: Node) -> Any:
         """Infinity is let through, as it may be an absent bound."""
-        value = np.ravel(to_dense(self.evaluate(node)))
+        value = np.ravel(to_dense(self._in_memory(node)))
         if not isinstance(node, Symbol) and np.isnan(value).any():
             raise DataError(f"{quoted(node)} has no value for this data.", node.span)
         return value
+
+    def _in_memory(self, node: Node) -> Any:
+        if is_lazy(value := self.evaluate(node)):
+            raise refuse_to_gather(f"it needs all of {quoted(node)} in one place")
+        return value
+
+    def _plain(self, node: Node) -> Operator:
+        value = self.evaluate(node)
+        return Distributed(value, quoted(node)) if is_lazy(value) else Matrix(self._finite(node, value))
 
     def coefficient(self, node: Node) -> Any:
         """A number, or a flat array."""
@@ -56,14 +66,14 @@ class Constants:
     def operator(self, node: Node) -> Operator:
         """One object per expression, so that back ends can see when two terms share their data."""
         if node not in self._operators:
-            self._operators[node] = self._structured(node) or Matrix(self._finite(node, self.evaluate(node)))
+            self._operators[node] = self._structured(node) or self._plain(node)
         return self._operators[node]
 
     def _structured(self, node: Node) -> Operator | None:
         first, second = (*node.args, node, node)[:2]
         match node:
             case KernelMatrix():
-                points = self.evaluate(first)
+                points = self._in_memory(first)
                 settings = [float(self.evaluate(arg)) for arg in node.args[1:]]
                 profile = partial(_with_settings, node.profile, settings)
                 if isinstance(node, Rbf):

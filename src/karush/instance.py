@@ -16,6 +16,7 @@ from karush.compiler.conflicts import describe_conflict, describe_rows
 from karush.compiler.convexity import Analysis, analyse_with_data
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.lowering import lower
+from karush.compiler.oracle import solve_with_oracle
 from karush.compiler.solving import Outcome, Request, solve_program
 from karush.dsl.algebra import quoted
 from karush.dsl.nodes import size_value
@@ -68,7 +69,8 @@ class Instance:
             certifier.optimal(Candidate(np.zeros(lowered.program.size)))
             assert certifier.best is not None
             return Outcome("infeasible", certifier.best, "none", [], describe_rows(lowered.contradictions, []))
-        outcome = solve_program(lowered.program, request)
+        has_oracle = request.backend == "cutting-plane" and request.settings.options.get("oracle") is not None
+        outcome = solve_with_oracle(lowered, request) if has_oracle else solve_program(lowered.program, request)
         if outcome.conflict:
             return replace(outcome, message=describe_conflict(lowered, outcome.conflict))
         if outcome.status == "unbounded":

@@ -40,7 +40,8 @@ class Options:
         default = Settings.tol if self.backend == "auto" else getattr(load(self.backend), "DEFAULT_TOL", Settings.tol)
         deadline = time.perf_counter() + self.time_limit if self.time_limit else Settings.deadline
         settings = Settings(self.tol or default, self.max_iter, deadline, self.seed or 0, self.options or {})
-        return Request(self.backend, settings, None, cache, self._on_step if self.verbose else self.callback)
+        on_step = self._on_step if self.verbose else self.callback
+        return Request(self.backend, settings, None, cache, on_step, is_tol_default=self.tol is None)
 
     def _on_step(self, step: Step) -> None:
         if step.iteration == 1:
