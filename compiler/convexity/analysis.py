@@ -118,7 +118,11 @@ def _complaint(
     broken = broken or analysis.conditions.check(evaluate) or general.conditions.check(evaluate)
     failure = variant._proof.failure
     assert failure is not None
-    error = with_counterexample(broken, failure, variant._pinned, variant.facts, evaluate) if broken else variant.refusal(evaluate)
+    error = (
+        with_counterexample(broken, failure, variant._pinned, variant.facts, evaluate)
+        if broken
+        else variant.refusal(evaluate)
+    )
     assert error is not None
     return error
 

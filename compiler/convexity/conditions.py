@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from karush.compiler.definite import psd_violation
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.rewriting.forms import from_form, linear_form, parameters_in
 from karush.dsl.algebra import Add
@@ -66,7 +66,7 @@ class Condition:
         return rf"{to_latex(self.node)} \text{{ is {self.quality}}}"
 
     def error(self, breach: str) -> ConvexityError:
-        names = " and ".join(parameters_in(self.node)) or "the sizes"
+        names = " and ".join(symbol.label for symbol in parameters_in(self.node)) or "the sizes"
         return ConvexityError(
             f"The model is convex if {self}, but {breach}.",
             self.span or self.node.span,
@@ -109,13 +109,10 @@ class IsSemidefinite(Condition):
         return "psd" if Sign.NONNEGATIVE in self.sign else "negative semidefinite"
 
     def breach(self, evaluate: Evaluator) -> str | None:
-        from karush.compiler.definite import psd_violation
-
-        matrix: Any = evaluate(self.node)
-        is_positive = Sign.NONNEGATIVE in self.sign
-        if not psd_violation(matrix if is_positive else -matrix):
-            return None
-        return f"{to_text(self.node)} has a {'negative' if is_positive else 'positive'} eigenvalue"
+        matrix = evaluate(self.node)
+        if Sign.NONNEGATIVE in self.sign:
+            return psd_violation(matrix)
+        return psd_violation(-matrix) and "it has a positive eigenvalue"
 
 
 class IsWhole(Condition):

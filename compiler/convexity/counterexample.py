@@ -12,7 +12,8 @@ import numpy as np
 from karush.compiler.convexity.facts import ModelFacts, is_linear
 from karush.compiler.convexity.proof import Claim
 from karush.compiler.evaluate import Evaluator
-from karush.dsl.nodes import Node, Size, Symbol, size_value, walk
+from karush.compiler.rewriting.forms import parameters_in, size_names, variables_in
+from karush.dsl.nodes import Node, Symbol, size_value
 from karush.dsl.printing import to_text
 from karush.dsl.problem import Constraint, Problem
 from karush.dsl.properties import Curvature
@@ -55,10 +56,6 @@ def _shown(symbols: list[Symbol], values: dict[str, Any]) -> str:
     return ", ".join(f"{symbol.label} = {text(values[symbol.label])}" for symbol in symbols)
 
 
-def _symbols(node: Node, are_variables: bool) -> list[Symbol]:
-    return [part for part in walk(node) if isinstance(part, Symbol) and bool(part.variables) == are_variables]
-
-
 def _entries(symbols: list[Symbol], values: Any) -> int:
     return sum(prod(size_value(dim, values) for dim in symbol.shape) for symbol in symbols)
 
@@ -68,16 +65,20 @@ def _is_satisfied(constraint: Constraint, values: dict[str, Any]) -> bool:
     return bool(np.all(low <= high))
 
 
-def _data_sets(node: Node, facts: ModelFacts, evaluate: Evaluator | None, random: Any) -> Iterator[tuple[dict[str, Any], str]]:
+def _data_sets(
+    node: Node, facts: ModelFacts, evaluate: Evaluator | None, random: Any
+) -> Iterator[tuple[dict[str, Any], str]]:
     """The user's data where it is small, or else small made-up data, with the words that introduce it."""
-    variables, parameters = _symbols(node, True), _symbols(node, False)
+    variables, parameters = variables_in(node), parameters_in(node)
     if evaluate:
-        if _entries(variables, evaluate.values) <= SHOWN_ENTRIES and _entries(parameters, evaluate.values) <= SEARCHED_ENTRIES:
+        if (
+            _entries(variables, evaluate.values) <= SHOWN_ENTRIES
+            and _entries(parameters, evaluate.values) <= SEARCHED_ENTRIES
+        ):
             while True:
                 yield dict(evaluate.values), ""
         return
-    dims = [dim for part in walk(node) for dim in ((part.dim,) if isinstance(part, Size) else part.shape)]
-    sizes = {size.name: MADE_UP_SIZE for dim in dims for size in dim.free_symbols}
+    sizes = dict.fromkeys(size_names(node), MADE_UP_SIZE)
     if _entries([*variables, *parameters], sizes) <= SHOWN_ENTRIES:
         while True:
             values: dict[str, Any] = {s.label: _simple_array(s, sizes, facts, 1.0, random) for s in parameters} | sizes
@@ -92,7 +93,7 @@ def counterexample(claim: Claim, problem: Problem, facts: ModelFacts, evaluate: 
         wanted = {"<=": Curvature.CONVEX, ">=": Curvature.CONCAVE}.get(constraint.comparison, Curvature.AFFINE)
         node = constraint.lhs if constraint.rhs.is_constant else constraint.lhs - constraint.rhs
         name = to_text(node, problem.lets)
-    variables, random = _symbols(node, True), np.random.default_rng(0)
+    variables, random = variables_in(node), np.random.default_rng(0)
     limits = [
         c
         for c in problem.all_constraints
@@ -121,7 +122,7 @@ def counterexample(claim: Claim, problem: Problem, facts: ModelFacts, evaluate: 
 
 
 def _is_known(constraint: Constraint, data: dict[str, Any]) -> bool:
-    return all(symbol.label in data for side in constraint.sides for symbol in _symbols(side, False))
+    return all(symbol.label in data for side in constraint.sides for symbol in parameters_in(side))
 
 
 def _worst_entry(values: Any, wanted: Curvature) -> tuple[float, ...] | None:

@@ -71,9 +71,7 @@ def common_shape_sum(form: Form) -> Node | None:
 class ModelFacts:
     """`read` gives the sign of a constant expression on the data at hand, where there is data."""
 
-    def __init__(
-        self, problem: Problem, read: Callable[[Node], Sign] | None = None, use_domains: bool = True
-    ) -> None:
+    def __init__(self, problem: Problem, read: Callable[[Node], Sign] | None = None, use_domains: bool = True) -> None:
         self.problem, self.read, self._use_domains = problem, read, use_domains
         self.declared = {d.symbol.label: d for d in (*problem.parameters, *problem.variables)}
         self._inequalities: list[Inequality] = []
@@ -108,7 +106,11 @@ class ModelFacts:
 
     def sign(self, node: Node) -> Sign:
         sign = self.limits(node).sign
-        if isinstance(node, Symbol) and node.label in self.declared and 0 not in (self.declared[node.label].choices or (0,)):
+        if (
+            isinstance(node, Symbol)
+            and node.label in self.declared
+            and 0 not in (self.declared[node.label].choices or (0,))
+        ):
             return sign | Sign.NONZERO
         return sign
 
@@ -127,7 +129,9 @@ class ModelFacts:
         self._prepare(node)
         form = linear_form(node)
         for known in self._inequalities:
-            for factor in {form[term] / known.form[term] for term in known.subjects if term in form and term in known.form}:
+            for factor in {
+                form[term] / known.form[term] for term in known.subjects if term in form and term in known.form
+            }:
                 yield factor, combined([(1, form), (-factor, known.form)]), known.is_strict
 
     def _prepare(self, node: Node) -> None:
@@ -232,4 +236,6 @@ def _size_limits(dim: Dim) -> Interval:
     if dim.is_Number:
         return Interval(float(dim), float(dim))
     parts = [_size_limits(part) for part in dim.args]
-    return parts[0].power(parts[1].low) if dim.is_Pow else reduce(Interval.plus if dim.is_Add else Interval.times, parts)
+    return (
+        parts[0].power(parts[1].low) if dim.is_Pow else reduce(Interval.plus if dim.is_Add else Interval.times, parts)
+    )

@@ -76,7 +76,9 @@ class Finder:
             for factor, other in (node.args, node.args[::-1]):
                 if (known := self.facts.sign(factor)).weak and sign in known * (sign * (known | Sign.NONZERO)):
                     is_divisor = isinstance(node, Div) and other is node.args[1]
-                    return self.sign(other, sign * (known | Sign.NONZERO) | (Sign.NONZERO if is_divisor else sign & Sign.NONZERO))
+                    return self.sign(
+                        other, sign * (known | Sign.NONZERO) | (Sign.NONZERO if is_divisor else sign & Sign.NONZERO)
+                    )
         return self.stated(HasSign(node, sign))
 
     def _of_variable(self, node: Node, sign: Sign) -> Needs:
@@ -89,7 +91,11 @@ class Finder:
             return None
         if (quadratic := form_in(node)) and (middle := quadratic.middle) and middle.side != "entries":
             is_data = middle.factor.is_constant
-            return together([self.sign(quadratic.weight, Sign.NONNEGATIVE), self.semidefinite(middle.factor, sign)]) if is_data else None
+            return (
+                together([self.sign(quadratic.weight, Sign.NONNEGATIVE), self.semidefinite(middle.factor, sign)])
+                if is_data
+                else None
+            )
         if quadratic:
             return self.sign(quadratic.node, sign) if quadratic.node != node else self._of_product(node, sign)
         if isinstance(node, Bilinear | Div):
@@ -101,7 +107,10 @@ class Finder:
     def _of_product(self, node: Node, sign: Sign) -> Needs:
         left, right = sorted(node.args, key=lambda arg: arg.is_constant)
         positive = Sign.NONNEGATIVE | (sign & Sign.NONZERO)
-        return first(together(self.sign(*pair) for pair in ((left, side), (right, sign * side))) for side in (positive, -positive))
+        return first(
+            together(self.sign(*pair) for pair in ((left, side), (right, sign * side)))
+            for side in (positive, -positive)
+        )
 
     def _of_form(self, form: Form, sign: Sign) -> Needs:
         constant = common_shape_sum(fixed(form))

@@ -65,10 +65,14 @@ class Attempt:
     def settle(self, node: Node) -> None:
         self.domains.append(Constraint(node, ">=", ZERO))
 
-    def is_proved(self, node: Node, wanted: Curvature) -> bool:
-        return self.prover.search(node, wanted, False).holds
+    def is_proved(self, node: Node, wanted: Curvature, for_all_data: bool = False) -> bool:
+        """Whether the node has this curvature without the last resorts."""
+        step = self.prover.search(node, wanted, False)
+        return step.holds and not (for_all_data and any(part.conditions for part in step.walk()))
 
-    def step(self, written: Node, node: Node, rule: str, parts: tuple[Step, ...] = (), is_rewrite: bool = False) -> Step:
+    def step(
+        self, written: Node, node: Node, rule: str, parts: tuple[Step, ...] = (), is_rewrite: bool = False
+    ) -> Step:
         conditions = tuple(replace(condition, span=written.span) for condition in self.conditions)
         holds = all(part.holds for part in parts)
         return Step(written, node, self.wanted, rule, parts, conditions, tuple(self.domains), holds, is_rewrite)
@@ -88,8 +92,7 @@ class Prover:
         step = self.search(node, wanted, False)
         if step.holds or wanted is AFFINE:
             return step
-        thorough = self.search(node, wanted, True)
-        return thorough if thorough.holds or not self.search(thorough.trail()[-1].written, wanted, False).holds else step
+        return self.search(node, wanted, True)
 
     def search(self, node: Node, wanted: Curvature, thorough: bool) -> Step:
         if is_affine(node):
@@ -109,7 +112,7 @@ class Prover:
         if thorough:
             if (step := self.search(node, wanted, False)).holds:
                 return step
-            for step in self._rewrites(Stage.LAST_RESORT, node, wanted, thorough):
+            for step in self._rewrites(Stage.AS_A_WHOLE, node, wanted, thorough):
                 if step.holds:
                     return step
         failures = []
@@ -123,6 +126,8 @@ class Prover:
         yield from self._rewrites(Stage.ALWAYS, node, wanted, thorough)
         yield from self._compositions(node, wanted, thorough)
         yield from self._rewrites(Stage.IF_NEEDED, node, wanted, thorough)
+        if thorough:
+            yield from self._rewrites(Stage.AFTER_PARTS, node, wanted, thorough)
 
     def _rewrites(self, stage: Stage, node: Node, wanted: Curvature, thorough: bool) -> Iterator[Step]:
         for rule in RULES[stage]:
@@ -143,14 +148,16 @@ class Prover:
 
     def _compositions(self, node: Node, wanted: Curvature, thorough: bool) -> Iterator[Step]:
         attempt = Attempt(self, wanted)
-        if isinstance(node, ConvexQuadratic):
+        if isinstance(node, ConvexQuadratic) and wanted is CONVEX:
             yield attempt.step(node, node, "its Hessian is semidefinite")
         elif isinstance(node, Atom):
             yield self._atom(node, attempt, thorough)
         elif isinstance(node, Linear):
             inner = OPPOSITE[wanted] if isinstance(node, Neg) else wanted if node.increasing else AFFINE
             rule = f"the negative of a {inner.value} expression" if isinstance(node, Neg) else ""
-            yield self._descend(node, attempt, rule or f"made of {wanted.value} parts", [inner] * len(node.args), thorough)
+            yield self._descend(
+                node, attempt, rule or f"made of {wanted.value} parts", [inner] * len(node.args), thorough
+            )
         elif isinstance(node, Bilinear | Div) and node.args[1].is_constant:
             yield from self._weighted(node, node.args[1], wanted, thorough)
         elif isinstance(node, Bilinear) and node.args[0].is_constant:
@@ -158,7 +165,11 @@ class Prover:
         elif is_plain_form(node):
             yield self._quadratic_form(node, attempt, thorough)
         elif isinstance(node, Bilinear | Div):
-            verb = "divides by an expression that holds" if isinstance(node, Div) else "multiplies two expressions that hold"
+            verb = (
+                "divides by an expression that holds"
+                if isinstance(node, Div)
+                else "multiplies two expressions that hold"
+            )
             yield attempt.refusal(node, f"it {verb} variables")
         else:
             yield attempt.refusal(node, "of a variable, this function is neither convex nor concave")
@@ -169,21 +180,30 @@ class Prover:
 
     def _weighted(self, node: Node, weight: Node, wanted: Curvature, thorough: bool) -> Iterator[Step]:
         if wanted is not AFFINE:
-            for sign, inner, word in ((Sign.NONNEGATIVE, wanted, "negative"), (Sign.NONPOSITIVE, OPPOSITE[wanted], "positive")):
+            for sign, inner, word in (
+                (Sign.NONNEGATIVE, wanted, "negative"),
+                (Sign.NONPOSITIVE, OPPOSITE[wanted], "positive"),
+            ):
                 attempt = Attempt(self, wanted)
                 if attempt.grant(sign, weight):
                     rule = f"a {inner.value} expression with non-{word} weights"
                     yield self._descend(node, attempt, rule, [inner] * 2, thorough)
         attempt = Attempt(self, wanted)
         step = self._descend(node, attempt, "an affine expression times data", [AFFINE] * 2, False)
-        yield step if step.holds or wanted is AFFINE else attempt.refusal(node, f"the weights {to_text(weight)} have both signs")
+        yield (
+            step
+            if step.holds or wanted is AFFINE
+            else attempt.refusal(node, f"the weights {to_text(weight)} have both signs")
+        )
 
     def _quadratic_form(self, node: Node, attempt: Attempt, thorough: bool) -> Step:
         core, image = node.args
         matrix = next(arg for arg in image.args if arg.is_constant)
         sign, word = (Sign.NONNEGATIVE, "positive") if attempt.wanted is CONVEX else (Sign.NONPOSITIVE, "negative")
         if attempt.wanted is AFFINE or not is_affine(core):
-            return attempt.refusal(node, "it is a quadratic form" + ("" if is_affine(core) else " in an argument that is not affine"))
+            return attempt.refusal(
+                node, "it is a quadratic form" + ("" if is_affine(core) else " in an argument that is not affine")
+            )
         if not attempt.accept(self.finder.semidefinite(matrix, sign)):
             return attempt.refusal(node, f"{to_text(matrix)} is not {word} semidefinite")
         return attempt.step(node, node, f"a quadratic form with a {word} semidefinite matrix")
@@ -197,14 +217,18 @@ class Prover:
         for needed in atom.requirements(attempt):
             low, high = needed.sides
             if not attempt.grant(Sign.NONNEGATIVE, added([high, negated(low)])):
-                return attempt.refusal(atom, f"it is {own.value} only where {to_text(needed)}, which the model does not give")
+                return attempt.refusal(
+                    atom, f"it is {own.value} only where {to_text(needed)}, which the model does not give"
+                )
         if own not in (wanted, AFFINE):
             return attempt.refusal(atom, f"it is a {own.value} function")
         attempt.domains += atom.domain(attempt)
         trends = [self._trend(atom, index, attempt) for index in range(len(atom.operands))]
         inner = {Monotonicity.INCREASING: wanted, Monotonicity.DECREASING: OPPOSITE[wanted]}
         words = {trend.value for trend, operand in zip(trends, atom.operands) if not is_affine(operand)}
-        rule = f"a {own.value} function" + (f", {' and '.join(sorted(words))} here" if words else " of an affine argument")
+        rule = f"a {own.value} function" + (
+            f", {' and '.join(sorted(words))} here" if words else " of an affine argument"
+        )
         return self._descend(atom, attempt, rule, [inner.get(trend, AFFINE) for trend in trends], thorough)
 
     def _trend(self, atom: Atom, index: int, attempt: Attempt) -> Monotonicity:

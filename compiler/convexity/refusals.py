@@ -62,7 +62,9 @@ def _advice(claim: Claim, fault: Step, facts: ModelFacts) -> str | None:
     if isinstance(node, Div | atoms.Power):
         base = node.args[isinstance(node, Div)]
         if is_affine(base) and not facts.sign(base).weak and ("only where" in fault.rule or isinstance(node, Div)):
-            return f"If {to_text(base)} is meant to be positive, declare that, or add the constraint {to_text(base)} >= 0."
+            return (
+                f"If {to_text(base)} is meant to be positive, declare that, or add the constraint {to_text(base)} >= 0."
+            )
     if isinstance(node, Bilinear) and all(arg.variables for arg in node.args):
         left, right = node.args
         if comparison and fault.curvature is Curvature.CONCAVE and not node.shape and not left.shape:

@@ -2,5 +2,5 @@
 
 # ruff: noqa: F401, I001
 
-from karush.compiler.rewriting import spellings, quadratic_forms, sums, logarithms, products
+from karush.compiler.rewriting import spellings, quadratic_forms, sums, logarithms, products, polynomials
 from karush.compiler.rewriting.rules import RULES, Context, Rule, Stage

@@ -57,8 +57,17 @@ def is_affine(node: Node) -> bool:
     return polynomial_degree(node) <= 1
 
 
-def parameters_in(node: Node) -> list[str]:
-    return sorted({part.label for part in walk(node) if isinstance(part, Symbol) and part.is_constant})
+def parameters_in(node: Node) -> list[Symbol]:
+    return [part for part in walk(node) if isinstance(part, Symbol) and part.is_constant]
+
+
+def variables_in(node: Node) -> list[Symbol]:
+    return [part for part in walk(node) if isinstance(part, Symbol) and part.variables]
+
+
+def size_names(node: Node) -> set[str]:
+    dims = (dim for part in walk(node) for dim in ((part.dim,) if isinstance(part, Size) else part.shape))
+    return {size.name for dim in dims for size in dim.free_symbols}
 
 
 def exact(node: Node) -> Fraction | None:
@@ -79,7 +88,9 @@ def combined(parts: Iterable[tuple[Fraction | int, Form]]) -> Form:
 def linear_form(node: Node) -> Form:
     match node:
         case Number() if isinstance(node.value, Fraction) or isfinite(node.value):
-            return {ONE: Fraction(str(node.value)) if isinstance(node.value, float) else node.value} if node.value else {}
+            return (
+                {ONE: Fraction(str(node.value)) if isinstance(node.value, float) else node.value} if node.value else {}
+            )
         case Size() if node.dim.is_Integer:
             return linear_form(Number(int(node.dim)))
         case Ones():

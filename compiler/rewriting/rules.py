@@ -11,13 +11,11 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from karush.dsl.nodes import Node
-from karush.dsl.properties import Curvature, Facts, Sign
+from karush.dsl.properties import Facts, Sign
 
 
 class Context(Facts, Protocol):
     """The facts, and the means to add conditions on the data to them."""
-
-    wanted: Curvature
 
     def grant(self, sign: Sign, *nodes: Node) -> bool:
         """Whether all the nodes have this sign, if need be under conditions on the data, which are then recorded."""
@@ -29,18 +27,16 @@ class Context(Facts, Protocol):
         """Record that the rule's result keeps `node >= 0` by its own domain."""
         ...
 
-    def is_proved(self, node: Node, wanted: Curvature) -> bool:
-        """Whether the node has this curvature without the rules of last resort."""
-        ...
-
 
 class Stage(Enum):
     ALWAYS = auto()  # before the composition rules: the result is the better form
     IF_NEEDED = auto()  # where the composition rules fail
-    LAST_RESORT = auto()  # where no other rule helps; the largest sub-expression is tried first
+    # The last resorts, which take part only in a second search.
+    AS_A_WHOLE = auto()  # before the parts are searched
+    AFTER_PARTS = auto()
 
 
-Action: TypeAlias = Callable[[Any, Context], Node | None]
+Action: TypeAlias = Callable[[Any, Any], Node | None]
 
 
 class Rule(NamedTuple):

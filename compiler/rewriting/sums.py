@@ -30,18 +30,25 @@ class Summand(NamedTuple):
     axis: str | None = None
 
 
-def opened(term: Node, context: Context) -> Summand:
+def entries_of(term: Node, context: Context) -> Summand:
     """The entries that a term adds up, where it is a sum of any kind."""
     if term.is_constant:
         return Summand(term)
     if isinstance(term, Power) and (powers := power_of_norm(term, context)):
-        return opened(powers, context)
+        return entries_of(powers, context)
+    if isinstance(term, Sum):
+        entries = Div(term.args[0], term.count_reduced) if isinstance(term, Mean) else term.args[0]
+        return Summand(entries, True, term.options["axis"])
+    return Summand(Mul(*term.args), True) if isinstance(term, Dot) else Summand(term)
+
+
+def opened(term: Node, context: Context) -> Summand:
+    """As `entries_of`, but a quadratic form comes as squares."""
     if (form := form_in(term)) and (squares := form.squares(context)):
         return Summand(squares, True)
-    if isinstance(term, Sum):
-        entries = squares_by_axis(term, context) or term.args[0]
-        return Summand(Div(entries, term.count_reduced) if isinstance(term, Mean) else entries, True, term.options["axis"])
-    return Summand(Mul(*term.args), True) if isinstance(term, Dot) else Summand(term)
+    if squares := squares_by_axis(term, context):
+        return Summand(squares, True, term.options["axis"])
+    return entries_of(term, context)
 
 
 def summands(node: Node, context: Context) -> list[Summand]:

@@ -1,0 +1,160 @@
+"""Random expressions: whatever is accepted is convex on a convex domain, and rewriting keeps values and domains."""
+
+import pickle
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from karush.compiler.convexity import ConvexQuadratic, analyse, analyse_with_data
+from karush.compiler.evaluate import Evaluator
+from karush.dsl import atoms
+from karush.dsl.algebra import Dot, Mean, Sum
+from karush.dsl.arrays import Index, Stack
+from karush.dsl.nodes import Number, Symbol, walk
+from karush.dsl.problem import Constraint, Declaration, Problem
+from karush.errors import ConvexityError
+
+S, T, X = Symbol("s", (), True), Symbol("t", (), True), Symbol("x", (2,), True)
+C, A, P = Symbol("c"), Symbol("a", (2,)), Symbol("P", (2, 2))
+POWERS = [2, 2, 2, 3, 4, -1, -2, Fraction(1, 2), Fraction(1, 3), Fraction(3, 2), Fraction(-1, 2)]
+UNARY = [atoms.Exp, atoms.Log, atoms.Sqrt] * 3 + [atoms.Abs, atoms.Pos, atoms.Softplus, atoms.Entr, atoms.Sigmoid]
+LIMITS = [
+    Constraint(S, ">=", Number(0)),
+    Constraint(T, ">=", Number(0)),
+    Constraint(X, ">=", Number(0)),
+    Constraint(S, ">=", T),
+    Constraint(S, "<=", Number(1)),
+    Constraint(T, "<=", Number(0)),
+    Constraint(X, ">=", A),
+    Constraint(S, ">=", C),
+    Constraint(atoms.Power(T, 2), "<=", S),
+]
+
+
+class Composer:
+    """Reuses its earlier parts often, as the patterns worth rewriting repeat a sub-expression."""
+
+    def __init__(self, random):
+        self.random, self.parts = random, []
+
+    def pick(self, choices):
+        return choices[self.random.integers(len(choices))]
+
+    def __call__(self, depth):
+        if self.parts and self.random.random() < 0.2:
+            return self.pick(self.parts)
+        self.parts.append(self.operation(depth - 1) if depth else self.pick([S, S, T, X, X, 1 - S, X + A, P @ X]))
+        return self.parts[-1]
+
+    def operation(self, depth):
+        left, data = self(depth), self.pick([Number(1), Number(2), Number(0.5), Number(-1), C, A])
+
+        def right():
+            return self(self.random.integers(depth + 1))
+
+        ways = [
+            lambda: self.pick(UNARY)(left),
+            lambda: self.pick(UNARY)(left),
+            lambda: self.pick(UNARY)(left),
+            lambda: atoms.Power(left, self.pick(POWERS)),
+            lambda: atoms.Power(left, self.pick(POWERS)),
+            lambda: self.pick([left + right(), left + right(), left - right()]),
+            lambda: self.pick([left + data, data - left, data * left, left / data, data / left, -left]),
+            lambda: left * right(),
+            lambda: left / right(),
+            lambda: self.pick([atoms.Maximum, atoms.Minimum])(left, self.pick([right(), Number(0)])),
+        ]
+        if left.shape:
+            ways += [
+                lambda: self.pick([Sum, Sum, Mean, atoms.Max, atoms.LogSumExp])(left),
+                lambda: self.pick([atoms.Norm(left, 2), atoms.Norm(left, 1), Index(left, 1), P @ left]),
+                lambda: Dot(left, self.pick([left, A, P @ left, P @ X, atoms.Log(left), Stack(S, T)])),
+            ]
+        return self.pick(ways)()
+
+
+def random_model(seed):
+    random = np.random.default_rng(seed)
+    body = Composer(random)(random.integers(2, 5))
+    problem = Problem(
+        ("minimize", "maximize")[seed % 2],
+        Sum(body) if body.shape else body,
+        tuple(map(Declaration, (C, A, P))),
+        tuple(map(Declaration, (S, T, X))),
+        tuple(limit for limit in LIMITS if random.random() < 0.25),
+    )
+    root = random.normal(size=(2, 2))
+    data = {"c": random.normal(0.7), "a": random.normal(0.7, size=2), "P": root @ root.T if seed % 3 else root}
+    return problem, data, random
+
+
+def holds(constraint, evaluate, margin=0.0):
+    low, high = map(evaluate, constraint.sides)
+    return bool(np.all(low <= high + margin))
+
+
+def is_defined(node, evaluate):
+    return all(np.isfinite(evaluate(part)).all() for part in walk(node))
+
+
+def is_tame(node, evaluate):
+    """Whether no part is so large or so small that rounding or overflow would decide the test."""
+    sizes = np.abs(np.hstack([np.ravel(evaluate(part)) for part in walk(node)]))
+    return not ((sizes > 1e5) | ((sizes > 0) & (sizes < 1e-5))).any()
+
+
+def is_in_rewritten_domain(analysis, evaluate):
+    roots = [analysis.problem.objective, *(side for implied in analysis.implied for side in implied.sides)]
+    found = [atom for atom in walk(*roots) if isinstance(atom, atoms.Atom) and atom.variables]
+    limits = [limit for atom in found for limit in (*atom.domain(analysis.facts), *atom.requirements(analysis.facts))]
+    return all(holds(limit, evaluate) for limit in (*limits, *analysis.implied))
+
+
+def check(seed):
+    """Whether the seed's model was accepted, and then passed."""
+    problem, data, random = random_model(seed)
+    analysis = analyse(problem)
+    try:
+        analysis = analyse_with_data(analysis, Evaluator(data))
+    except ConvexityError:
+        return False
+    written, rewritten = problem.objective, analysis.problem.objective
+    constants = [part for part in walk(written) if part.is_constant]
+    is_deferred = any(isinstance(part, ConvexQuadratic) for part in walk(rewritten)) and analysis.conditions
+    if not all(is_defined(part, Evaluator(data)) for part in constants):
+        return False
+    inside = []
+    for _ in range(40):
+        point = {name: random.normal(0.5, 1.2, size) for name, size in (("s", ()), ("t", ()), ("x", 2))}
+        evaluate = Evaluator(data | point)
+        if not all(holds(limit, evaluate) for limit in problem.constraints) or not is_tame(written, evaluate):
+            continue
+        if is_defined(written, evaluate):
+            assert is_in_rewritten_domain(analysis, evaluate), "a domain was gained"
+            assert evaluate(rewritten) == pytest.approx(evaluate(written), rel=1e-6, abs=1e-7)
+            inside.append((point, evaluate(problem.minimand)))
+        elif any(np.isnan(evaluate(part)).any() for part in walk(written)) and not has_pole(written, evaluate):
+            assert not is_in_rewritten_domain(analysis, evaluate), "a domain was lost"
+    for (first, one), (second, other) in [] if is_deferred else zip(inside, inside[1:]):
+        evaluate = Evaluator(data | {name: (first[name] + second[name]) / 2 for name in first})
+        if is_tame(written, evaluate) and not has_pole(written, evaluate):
+            assert evaluate(problem.minimand) <= (one + other) / 2 + 1e-7 * (1 + abs(one) + abs(other))
+    return True
+
+
+def has_pole(node, evaluate):
+    """Whether a part is exactly zero, which puts the point on the edge of the domain of what holds that part."""
+    return any(np.any(evaluate(part) == 0) for part in walk(node) if part.variables)
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_accepted_expressions_are_convex_and_keep_their_values(batch):
+    with np.errstate(all="ignore"):
+        assert sum(map(check, range(40 * batch, 40 * (batch + 1)))) >= 5
+
+
+def test_an_analysis_survives_pickling():
+    problem, data, _ = random_model(1)
+    analysis = analyse(problem)
+    assert pickle.loads(pickle.dumps(analysis)).problem == analysis.problem
