@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from karush.compiler.simplify.terms import Term, Terms, build, combined, filled, opaque
 from karush.dsl.algebra import Add, Div, Dot, MatMul, Mul, Outer, Sum, Transpose
 from karush.dsl.arrays import Diag, Diff, Eye, Index, Ones, Range, Reshape, Stack, Trace, Vec, as_dim
-from karush.dsl.atoms import Norm, Power
+from karush.dsl.atoms import Norm, Power, TopProjector
 from karush.dsl.atoms.base import Entrywise
+from karush.dsl.atoms.derivatives import PerEntry
 from karush.dsl.constants import Inv, KernelMatrix, Pinv
 from karush.dsl.nodes import Node, Number, Size
 
@@ -37,7 +38,7 @@ def _transpose(simplifier: Simplifier, node: Node) -> Node | None:
     if matrix.rank != 2:
         return None if matrix.rank else matrix
     declared = simplifier.declared.get(matrix)
-    if (declared and declared.structure) or isinstance(matrix, Eye | Diag | KernelMatrix):
+    if (declared and declared.structure) or isinstance(matrix, Eye | Diag | KernelMatrix | TopProjector):
         return matrix
     match matrix:
         case Transpose() if matrix.args[0].rank == 2:
@@ -48,7 +49,7 @@ def _transpose(simplifier: Simplifier, node: Node) -> Node | None:
             return Outer(*matrix.args[::-1])
         case MatMul():
             return matrix.args[1].T @ matrix.args[0].T
-    if isinstance(matrix, Add | Mul | Div | Inv | Pinv | Entrywise):
+    if isinstance(matrix, Add | Mul | Div | Inv | Pinv | Entrywise | PerEntry):
         flipped = [arg.T if arg.rank == 2 else arg for arg in matrix.args]
         if isinstance(matrix, Add | Mul | Div) or all(
             simplifier(a) == simplifier(b) for a, b in zip(flipped, matrix.args)
