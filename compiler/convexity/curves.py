@@ -34,8 +34,9 @@ from karush.compiler.rewriting.rules import Stage, rule
 from karush.dsl.algebra import Add, Div
 from karush.dsl.atoms import Atom, Entr, KlDiv, Log, Power, RelEntr, Sqrt
 from karush.dsl.atoms.curve import SMOOTH, Curve, End, scalar_formula, slot
+from karush.dsl.atoms.curve_conjugate import CurveConjugate
 from karush.dsl.atoms.hypot import Hypot
-from karush.dsl.nodes import Node, Number, walk
+from karush.dsl.nodes import Node, Number, Symbol, walk
 from karush.dsl.properties import Monotonicity, Sign
 
 MOST_OPERANDS, MOST_NODES = 3, 60
@@ -248,3 +249,20 @@ def smooth_terms(node: Node, attempt: Attempt) -> Node | None:
         for group in groups
     ]
     return added([*(new or old for new, old in zip(curves, groups)), *others]) if any(curves) else None
+
+
+@rule("the conjugate of a function that is convex by its second derivative", CurveConjugate, stage=Stage.ALWAYS)
+def conjugate_of_curve(node: Node, attempt: Attempt) -> Node | None:
+    assert isinstance(node, CurveConjugate)
+    if node.options["is_proved"] or attempt.wanted is not CONVEX:
+        return None
+    point = Symbol("(argument)", is_variable=True)  # no model can hold this name
+    template = Template(node.formula_at(point), [point])
+    interval = {scalar_formula(slot(0)): Interval(*node.options["ends"], True, True)}
+    for box, supposed in _boxes(template, attempt):
+        curve = _proved(template, box | interval, attempt)
+        if curve and tuple(end.place for end in curve.options["ends"][0]) == node.options["ends"]:
+            for data in supposed:
+                attempt.grant(_supposed_sign(data), data)
+            return CurveConjugate(*node.args, span=node.span, **node.options | {"is_proved": True})
+    return None

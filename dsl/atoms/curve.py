@@ -11,7 +11,7 @@ import numpy as np
 import sympy
 
 from karush.dsl.algebra import Add, Div, Mul, Neg, gather
-from karush.dsl.atoms.base import Entrywise
+from karush.dsl.atoms.base import Conjugate, Entrywise
 from karush.dsl.atoms.derivatives import Sigmoid
 from karush.dsl.atoms.entropy import Entr, KlDiv, RelEntr
 from karush.dsl.atoms.exponential import Exp, Log
@@ -22,6 +22,7 @@ from karush.dsl.atoms.softplus import Softplus
 from karush.dsl.nodes import Node, Number, Symbol, substitute, walk
 from karush.dsl.problem import Constraint
 from karush.dsl.properties import Curvature, Facts, Monotonicity
+from karush.errors import KarushError
 from karush.function import Array, Function, Hessian
 
 # The operations that a curve may be made of, in SymPy's scalar calculus.
@@ -196,6 +197,17 @@ class Curve(Entrywise):
             return Add(*paths) if len(paths) > 1 else paths[0] if paths else outer
 
         return gather(weight * self._filled(slope(self.options["body"], Number(1))), self.args[index])
+
+    def joint_conjugate(self, slopes: tuple[Node, ...], weight: Node, facts: Facts) -> Conjugate:
+        from karush.dsl.atoms.curve_conjugate import CurveConjugate
+
+        if slopes[1:]:
+            message = f"`{self}` is convex only by its Hessian in several arguments, and its conjugate is not known."
+            raise KarushError(message, self.span, "The KKT conditions are still available.")
+        body, (ends,) = self.options["body"], self.options["ends"]
+        body = body if self.options["bends"] is Curvature.CONVEX else -body
+        places = tuple(float(end.place) for end in ends)
+        return Conjugate(CurveConjugate(slopes[0], weight, *self.settings, body=body, ends=places))
 
     def function(self, *settings: Any) -> tuple[Function, float]:
         side = 1 if self.options["bends"] is Curvature.CONVEX else -1

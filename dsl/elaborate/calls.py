@@ -12,6 +12,7 @@ from karush.dsl import atoms
 from karush.dsl.algebra import Mean, Sum
 from karush.dsl.arrays import Diag, Eye, Ones, Reshape, Trace, Zeros
 from karush.dsl.atoms.derivatives import PerEntry
+from karush.dsl.atoms.curve_conjugate import CurveConjugate
 from karush.dsl.constants import Compare, Inv
 from karush.dsl.elaborate import fields, matrices
 from karush.dsl.elaborate.fields import Field, Value, quote
@@ -53,7 +54,7 @@ PREFIXES = {"log", "ln", "exp", "sqrt", "det", "log_det", "logdet", "trace", "tr
 INFINITIES = {"inf", "Inf", "infinity", "infty"}
 WORDS = PREFIXES | INFINITIES | {"I", "end"}
 
-_COUNTS = {"dot": 2, "norm": 2, "sum_largest": 2, "top_mask": 2}
+_COUNTS = {"conjugate": 2, "dot": 2, "norm": 2, "sum_largest": 2, "top_mask": 2}
 _NEED_SQUARE = (Diag, Trace, Inv, atoms.Det, atoms.TopProjector)
 # What people reach for, and how it is written here.
 _INSTEAD = {
@@ -106,6 +107,8 @@ def call(reader: Reader, term: Term) -> Value:
     values = [reader.value(argument) for argument in arguments]
     if name in ("max", "min") and len(values) > 1 and not axis:
         return fields.entrywise(at, atoms.Maximum if name == "max" else atoms.Minimum, values)
+    if name == "conjugate" and len(values) > 1 and not axis:
+        return fields.entrywise(at, CurveConjugate.written, values)
     if name == "huber" and len(values) == 1:
         values.append(Number(1, at.span))
     operation = FUNCTIONS.get(name, Compare)

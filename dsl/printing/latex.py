@@ -129,7 +129,7 @@ class LatexPrinter(Printer):
 
     def quotient(self, top: Node, bottom: Node) -> Piece:
         if bottom.rank:
-            text = rf"{self.at(Level.ENTRYWISE, top)} \oslash {self.at(Level.QUOTIENT, bottom)}"
+            text = rf"{self.leading_entries(top)} \oslash {self.at(Level.POWER, bottom)}"
             return Piece(text, Level.ENTRYWISE)
         return Piece(rf"\frac{{{self.show(top)}}}{{{self.show(bottom)}}}", Level.PRODUCT)
 

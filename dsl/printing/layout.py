@@ -92,8 +92,8 @@ class Printer:
         return piece.text if piece.level >= level else self.brackets.format(piece.text)
 
     def function(self, node: Node, name: str = "") -> Piece:
-        axis = node.options.get("axis")
-        return self.call(name or node.name, [*map(self.show, node.args), *([self.word(axis)] if axis else [])])
+        axis, arguments = node.options.get("axis"), getattr(node, "written_arguments", node.args)
+        return self.call(name or node.name, [*map(self.show, arguments), *([self.word(axis)] if axis else [])])
 
     def chain(self, links: Sequence[Constraint]) -> str:
         rest = (f" {self.comparisons[link.comparison]} {self.show(link.rhs)}" for link in links)
@@ -169,9 +169,14 @@ class Printer:
     def print_Mul(self, node: Node) -> Piece:
         left, right = node.args
         if left.rank and right.rank:
-            text = f"{self.at(Level.ENTRYWISE, left)} {self.entrywise_times} {self.at(Level.QUOTIENT, right)}"
+            text = f"{self.leading_entries(left)} {self.entrywise_times} {self.at(Level.POWER, right)}"
             return Piece(text, Level.ENTRYWISE)
         return self.product(self.factor(left), self.piece(right))
+
+    def leading_entries(self, node: Node) -> str:
+        """The left side of .* or ./ . A product there is bracketed, as few readers know which binds tighter."""
+        piece = self.piece(node)
+        return piece.text if piece.level == Level.ENTRYWISE else self.at(Level.POWER, piece)
 
     def print_MatMul(self, node: Node) -> Piece:
         return self.product(self.factor(node.args[0]), self.piece(node.args[1]))

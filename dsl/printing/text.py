@@ -64,7 +64,7 @@ class TextPrinter(Printer):
 
     def quotient(self, top: Node, bottom: Node) -> Piece:
         if bottom.rank:
-            return Piece(f"{self.at(Level.ENTRYWISE, top)} ./ {self.at(Level.QUOTIENT, bottom)}", Level.ENTRYWISE)
+            return Piece(f"{self.leading_entries(top)} ./ {self.at(Level.POWER, bottom)}", Level.ENTRYWISE)
         above, below = self.at(Level.QUOTIENT, top), self.at(Level.POWER, bottom)
         tight = above.isdigit() or (_PLAIN.fullmatch(above) and below.isdigit())
         return Piece(f"{above}/{below}" if tight else f"{above} / {below}", Level.QUOTIENT)

@@ -13,7 +13,7 @@ from karush.backends.program import Candidate
 from karush.compiler.binding import as_arrays, bind
 from karush.compiler.certificate import Certifier
 from karush.compiler.conflicts import describe_conflict, describe_rows
-from karush.compiler.convexity import Analysis, analyse_with_data
+from karush.compiler.convexity import Analysis, analyse, analyse_with_data
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.lowering import lower
 from karush.compiler.oracle import solve_with_oracle
@@ -32,7 +32,14 @@ if TYPE_CHECKING:
 class Instance:
     def __init__(self, problem: Problem, analysis: Analysis, arrays: Mapping[str, Any]) -> None:
         self.began, self.problem = time.perf_counter(), problem
-        self.values = bind(problem, arrays)
+        try:
+            self.values = bind(problem, arrays)
+        except DataError:
+            from karush.compiler.infinite_costs import with_finite_costs
+
+            if (bounded := with_finite_costs(problem, arrays)) is None:
+                raise
+            self.problem, self.values, analysis = bounded[0], bind(*bounded), analyse(bounded[0])
         evaluate = Evaluator(self.values)
         with np.errstate(all="ignore"):
             self.analysis = analyse_with_data(analysis, evaluate)
