@@ -73,7 +73,7 @@ class Search:
         if len(term.argument.matrix.parts) == 1 and term.function.degree and not term.function.has_domain:
             ((place, part),) = term.argument.matrix.parts
             probe = np.ones((term.groups, term.width))
-            if isinstance(part, Diagonal) and not self.program.linear[place].any():
+            if isinstance(part, Diagonal) and (term.function.degree > 1 or not self.program.linear[place].any()):
                 grows = all((term.function.value(sign * probe) > 0).all() for sign in (1, -1))
                 self.free[place] &= ~(grows & (part.values != 0))
 
