@@ -9,10 +9,10 @@ import numpy as np
 from karush.backends.boxed import CALL, ENTRY
 from karush.backends.boxed.progress import AIM, Patience, assess, relative_error
 from karush.backends.boxed.split import CENTRE, LINEAR, LOWER, RIDGE, UPPER, penalty, split_of
-from karush.backends.coordinate import sweeps
-from karush.backends.coordinate.columns import ONE, Store
+from karush.backends.coordinate.columns import ONE
 from karush.backends.coordinate.losses import Equality, loss_of
 from karush.backends.coordinate.model import Model, Pace
+from karush.backends.coordinate.store import Store
 from karush.backends.program import Candidate, Constraint, Program
 from karush.backends.run import Run
 from karush.function import Array
@@ -25,7 +25,9 @@ ROUGH_SHARE = 1e-2
 STIFFNESS = 0.3
 # The most entries of the dense matrix that makes a wide loss's Hessian exact.
 LARGEST_DOWNDATE = 1 << 24
-SETTLED_SHARE = 0.01
+# A working set is settled if few want to join it, beside those that are free. A warm start foretells it better.
+SETTLED_SHARE, WARM_SHARE = 0.01, 0.5
+# The time for an unsettled working set, in checks of all the variables.
 CHECKS_ALLOWED = 3
 # The sum of |entry slope| down a column, as a share of the product of their lengths.
 TYPICAL_OVERLAP = 0.2
@@ -41,20 +43,26 @@ class Descent:
         self.table, self.group = self.split.table, self.split.group
         start = self.table[CENTRE] if run.start is None else run.start.x
         self.x = np.minimum(np.maximum(start, program.lower), program.upper)
-        self.losses = [loss_of(part, self.x) for part in (*self.split.quadratics, *self.split.smooth)]
-        self.equalities = [Equality(row, self._stiffness(row), self.x) for row in program.constraints]
+        self.losses = [loss_of(part) for part in (*self.split.quadratics, *self.split.smooth)]
+        self.equalities = [Equality(row, self._stiffness(row)) for row in program.constraints]
         self.losses += self.equalities
         self.stored = [loss for loss in self.losses if loss.is_stored]
         self.store = Store.shared([loss.matrix for loss in self.stored], program.blocks, run.cache)
+        for loss, memory in zip(self.stored, self.store.memories):
+            loss.memory = memory
+        for loss in self.losses:
+            loss.move_to(self.x)
         self.is_quadratic = not self.split.smooth
         self.value = self.split.constant + penalty(self.table, self.group, self.x)
         self.value += sum(loss.value(loss.z) for loss in self.losses)
         # In a finite box the answer is seldom sparse, so all variables start in the working set.
         is_boxed = not self.split.kinks and np.isfinite(self.table[UPPER] - self.table[LOWER]).all()
-        self.newcomers = (
+        self.newcomers = self.store.layers * (
             program.size
             if is_boxed and len(self.stored) == len(self.losses)
-            else max(FIRST_NEWCOMERS, min(4 * FIRST_NEWCOMERS, program.size // 16, self.store.rows // 4))
+            else max(
+                FIRST_NEWCOMERS, min(4 * FIRST_NEWCOMERS, program.size // self.store.layers // 16, self.store.span // 4)
+            )
         )
         self.damping, self.pace = LEAST_DAMPING, Pace()
         self.check_time = 6 * CALL + sum(loss.matrix.work for loss in self.losses) * ENTRY
@@ -72,13 +80,13 @@ class Descent:
         strength, others = 0.0, 0.0
         for loss in self.losses:
             slope = loss.slope()
-            force = loss.matrix.T @ slope
+            force = loss.force(self.x, slope)
             self.gradient += force
             if loss.is_stored:
                 strength += slope @ slope
             else:
                 others = others + np.abs(force)
-        spread = TYPICAL_OVERLAP * np.sqrt(strength) * self.store.norms + others
+        spread = TYPICAL_OVERLAP * np.sqrt(strength) * self.store.norms.repeat(self.store.layers) + others
         self.urgency, stationarity, gap = assess(
             self.table, self.group, self.split.groups, self.x, self.gradient, spread, tol
         )
@@ -106,7 +114,8 @@ class Descent:
         if not self.is_quadratic or self.equalities:
             fine = max(fine, min(ROUGH_SHARE, error / 10))
         # Digits are wasted on a working set that will change again, unless they are as cheap as finding out.
-        is_settled = wanting - free <= SETTLED_SHARE * free
+        is_warm = self.run.start is not None and not self.run.history
+        is_settled = wanting - free <= (WARM_SHARE if is_warm else SETTLED_SHARE) * free
         model = self.model(self.working_set(size))
         model.minimise(ROUGH_SHARE, fine, np.inf if is_settled else CHECKS_ALLOWED * self.check_time, self.run)
         return self.step_towards(model)
@@ -135,14 +144,14 @@ class Descent:
                 mixed = self.store.by_groups(variables, rows, vectors)
                 forms.append(-(mixed.T @ mixed))
         weights = np.concatenate([loss.weights(self.damping) for loss in self.stored]) if self.stored else ONE
-        weights = weights[:1] if weights.min() == weights.max() else weights
+        weights = weights[:1] if weights.min() == weights.max() else self.store.by_layers(weights)
         x, gradient = self.x[variables], self.gradient[variables]
         return Model(
             self.store, variables, table, self.group[variables], x, gradient, weights, diagonal, forms, self.pace
         )
 
     def _argument_moves(self, variables: Array, move: Array) -> list[Array]:
-        stacked = sweeps.combine(*self.store.columns(variables), move, self.store.rows)
+        stacked = self.store.times(variables, move)
         moves, start = [], 0
         for loss in self.losses:
             if loss.is_stored:

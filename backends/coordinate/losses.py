@@ -18,19 +18,30 @@ class Loss:
     is_quadratic = True
     is_stored = True  # its Hessian is A' diag(weights) A, so the sweeps work from the columns of A
 
-    def __init__(self, argument: Affine, x: Array) -> None:
-        self.argument, self.matrix = argument, argument.matrix
-        self.z = argument(x) if x.any() else argument.offset
+    def __init__(self, argument: Affine) -> None:
+        self.argument, self.matrix, self.z = argument, argument.matrix, argument.offset
+        self.memory: dict[str, tuple[Array, ...]] = {}
+
+    def _recall(self, name: str, *given: Array) -> Array | None:
+        known = self.memory.get(name)
+        return known[-1] if known and all(map(np.array_equal, known, given)) else None
+
+    def move_to(self, x: Array) -> None:
+        known = self._recall("z", x, self.argument.offset) if x.any() else self.argument.offset
+        self.z = self.argument(x) if known is None else known
+
+    def force(self, x: Array, slope: Array) -> Array:
+        """A' slope. It is remembered with x and z, for a later run on the same matrix."""
+        known = self._recall("force", slope)
+        force = self.matrix.T @ slope if known is None else known
+        self.memory.update(z=(x.copy(), self.argument.offset, self.z), force=(slope, force))
+        return force
 
     def value(self, z: Array) -> float:
         raise NotImplementedError
 
     def slope(self) -> Array:
         raise NotImplementedError
-
-    def slope_at(self, x: Array) -> Array:
-        self.z = self.argument(x)
-        return self.slope()
 
     def downdate(self) -> Array | None:
         """v, of shape (groups, width), where each group's Hessian is its weights minus v v'."""
@@ -45,8 +56,8 @@ class Loss:
 
 
 class Squares(Loss):
-    def __init__(self, argument: Affine, weights: Array, x: Array) -> None:
-        super().__init__(argument, x)
+    def __init__(self, argument: Affine, weights: Array) -> None:
+        super().__init__(argument)
         self._weights = weights
 
     def value(self, z: Array) -> float:
@@ -62,13 +73,16 @@ class Squares(Loss):
 class Equality(Squares):
     """stiffness z^2 / 2, where z is the row's residual plus its multiplier over the stiffness."""
 
-    def __init__(self, constraint: Constraint, stiffness: float, x: Array) -> None:
-        super().__init__(constraint.affine, np.array([stiffness]), x)
+    def __init__(self, constraint: Constraint, stiffness: float) -> None:
+        super().__init__(constraint.affine, np.array([stiffness]))
         self.constraint, self.shift, self.previous = constraint, np.zeros(1), np.inf
 
     @property
     def residual(self) -> float:
         return float(self.z[0] - self.shift[0])
+
+    def move_to(self, x: Array) -> None:
+        self.z = self.argument(x) + self.shift
 
     def update_multiplier(self, is_lagging: bool) -> None:
         """It stiffens too, if it is the largest error and the last update did not much reduce it."""
@@ -82,8 +96,8 @@ class Equality(Squares):
 class Form(Loss):
     is_stored = False
 
-    def __init__(self, quadratic: Quadratic, x: Array) -> None:
-        super().__init__(quadratic.argument, x)
+    def __init__(self, quadratic: Quadratic) -> None:
+        super().__init__(quadratic.argument)
         self.form, self.pieces = quadratic.form, pieces_of(quadratic)
         self._last: tuple[Array, Array] | None = None
 
@@ -105,8 +119,8 @@ class Form(Loss):
 class Curved(Loss):
     is_quadratic = False
 
-    def __init__(self, term: Term, x: Array) -> None:
-        super().__init__(term.argument, x)
+    def __init__(self, term: Term) -> None:
+        super().__init__(term.argument)
         self.term, self.selection = term, selection_of(term.argument) if term.width == 1 else None
         self.is_stored = self.selection is None
 
@@ -143,8 +157,8 @@ class Curved(Loss):
             diagonal += whole[variables]
 
 
-def loss_of(part: Quadratic | Term, x: Array) -> Loss:
+def loss_of(part: Quadratic | Term) -> Loss:
     if isinstance(part, Term):
-        return Curved(part, x)
+        return Curved(part)
     weights = diagonal_of(part.form)
-    return Form(part, x) if weights is None else Squares(part.argument, weights, x)
+    return Form(part) if weights is None else Squares(part.argument, weights)

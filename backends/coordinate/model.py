@@ -15,7 +15,8 @@ import scipy.sparse
 from karush.backends.boxed import CALL, ENTRY, face
 from karush.backends.boxed.split import RADIUS, group_norms
 from karush.backends.coordinate import sweeps
-from karush.backends.coordinate.columns import ONE, Columns, Store
+from karush.backends.coordinate.columns import ONE, VISIT, Columns, submatrix
+from karush.backends.coordinate.store import Store
 from karush.backends.operators import to_dense
 from karush.backends.run import Run
 from karush.function import Array
@@ -73,31 +74,31 @@ class Model:
             self.gram, self.columns, self.weights = gram, Columns.of_symmetric(gram), ONE
             self.entries, self.curvature = self.columns.entries, gram.diagonal() + diagonal
         else:
-            self.curvature = sweeps.squares(*self.columns, weights, store.rows) + diagonal
+            self.curvature = self.columns.squares(weights) + diagonal
         self.is_gram = self.gram is not None
         self.state = np.zeros(size if self.is_gram else store.rows)
         self.has_groups = bool(table[RADIUS].any())
         self.edges, self.bend = np.arange(size + 1), self.curvature
         if self.has_groups:
             self.edges = np.flatnonzero(np.r_[True, (group[1:] != group[:-1]) | (group[1:] < 0), True])
-            self.bend = self.curvature.copy()
-            sweeps.raise_to_group_curvature(
-                *self.columns, self.weights, len(self.state), self.is_gram, diagonal, self.edges, self.bend
+            self.bend = sweeps.group_curvature(
+                self.columns.layout, self.weights, len(self.state), self.is_gram, diagonal, self.edges, self.curvature
             )
 
     def minimise(self, rough: float, fine: float, allowance: float, run: Run) -> None:
         """Until a pass gains the share `rough` of the first, and on towards `fine` for up to `allowance` seconds."""
         pace, opening, seconds = self.pace, 0.0, 0.0
         entry = self.columns.entry_time
-        one_pass = (self.entries + sweeps.VISIT * len(self.x)) * entry
+        one_pass = (self.entries + VISIT * len(self.x)) * entry
+        coupling = self.columns.layout, self.weights, self.is_gram, self.state
+        problem = *coupling, self.base, self.diagonal, self.bend, self.table, self.edges, self.x
         for attempt in range(ROUNDS):
             passes = max(1, min(max(FEWEST_PASSES, int(pace.turn / one_pass)), int(LONGEST_CALL / one_pass)))
             share = fine if seconds + passes * one_pass <= allowance else rough
             seed = (run.settings.seed + ROUNDS * len(run.history) + attempt) % 2**32
             first, gain, last_work, work = sweeps.sweep(
-                *self.columns, self.weights, self.is_gram, self.state, self.base, self.diagonal, self.bend, self.table,
-                self.edges, self.x, 0.0 if attempt else share, share * opening, passes, seed,
-            )  # fmt: skip
+                problem, 0.0 if attempt else share, share * opening, passes, seed
+            )
             opening, seconds = opening or first, seconds + work * entry
             pace.spent += work * entry
             if gain <= (rough if seconds > allowance else fine) * opening:
@@ -112,12 +113,12 @@ class Model:
             pace.turn = price * (SHORT_TURN if fall / price >= USEFUL_SHARE * gain / 2 / one_pass else LONG_TURN)
 
     def _image(self, columns: Columns, move: Array) -> Array:
-        image = sweeps.combine(*columns, move, len(self.state))
+        image = columns.combine(move)
         image *= self.weights
         return image
 
     def _reading(self, columns: Columns, free: Array, state: Array) -> Array:
-        return state[free] if self.is_gram else sweeps.project(*columns, state)
+        return state[free] if self.is_gram else columns.project(state)
 
     def _step_on_face(self, target: float, limit: float, run: Run) -> tuple[float, float]:
         """Returns the fall in the model and the estimated seconds. It does nothing if those are above the limit."""
@@ -170,7 +171,7 @@ class Model:
         elif scipy.sparse.issparse(self.gram):
             hessian = to_dense(self.gram[free][:, free])
         else:
-            hessian = sweeps.submatrix(self.gram, free)
+            hessian = submatrix(self.gram, free)
         hessian.flat[:: len(free) + 1] += self.diagonal[free]
         return hessian
 

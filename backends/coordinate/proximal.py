@@ -45,7 +45,7 @@ class _Steps:
     def __init__(self, program: Program, x: Array) -> None:
         self.program, split = program, split_of(program)
         self.table, self.penalties = split.table, penalties_of(program) or []
-        self.losses = [loss_of(part, x) for part in (*split.quadratics, *split.smooth)]
+        self.losses = [loss_of(part) for part in (*split.quadratics, *split.smooth)]
         self.x, self.ahead, self.momentum = x, x, 1.0
         self.slopes: dict[Term, Array] = {}
         gradient = self.gradient(x)
@@ -55,7 +55,8 @@ class _Steps:
     def gradient(self, x: Array) -> Array:
         total = self.table[LINEAR] + self.table[RIDGE] * x
         for loss in self.losses:
-            total += loss.matrix.T @ loss.slope_at(x)
+            loss.move_to(x)
+            total += loss.matrix.T @ loss.slope()
         return total
 
     def _prox(self, wanted: Array) -> Array:

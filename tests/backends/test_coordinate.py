@@ -9,7 +9,7 @@ from boxed_kit import Builder, attempt, awkward, classes, column, eye, lasso, rb
 from sklearn.linear_model import ElasticNet, Lasso, MultiTaskLasso
 
 from karush.backends import coordinate
-from karush.backends.coordinate.columns import Store
+from karush.backends.coordinate.store import Store
 from karush.backends.operators import Diagonal, Kronecker, Matrix, Scaled
 from karush.backends.run import Stopped
 from karush.dsl.atoms.exponential import Exponential

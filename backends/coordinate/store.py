@@ -1,0 +1,231 @@
+"""The columns of the losses' matrices, copied as they are first needed, with their Gram matrix."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from karush.backends.boxed import ENTRY, FLOP
+from karush.backends.boxed.face import LARGEST_FACE
+from karush.backends.boxed.pieces import identity_of
+from karush.backends.boxed.split import diagonal_of, peel
+from karush.backends.coordinate.columns import NO_INDICES, ONE, Columns, rescale, submatrix
+from karush.backends.operators import Blocks, Kronecker, Matrix, Operator, Scaled, to_dense
+from karush.function import Array
+
+# What it costs to get an entry ready for a sparse Gram matrix, beside an entry of a plain loop.
+SPARSE_SETUP = 15
+# The Gram matrix starts again once it holds this many more columns than three times those asked for.
+SPARE_MEMBERS = 200
+
+
+def _signature(operator: Operator) -> Any:
+    left, core, right = peel(operator)
+    inner = identity_of(core) if (values := diagonal_of(core)) is None else values.tobytes()
+    if isinstance(core, Kronecker):
+        inner = _signature(core.left), _signature(core.right)
+    return np.asarray(left).tobytes(), inner, np.asarray(right).tobytes()
+
+
+def _layer_of(operator: Operator) -> tuple[Operator, int]:
+    """X and k, if the operator is W -> X W on k columns; else itself and 1."""
+    left, core, right = peel(operator)
+    if isinstance(core, Kronecker) and np.ndim(left) == np.ndim(right) == 0:
+        values = diagonal_of(core.right)
+        if values is not None and (values == values[0]).all():
+            return Scaled(left * right * values[0], core.left), len(values)
+    return operator, 1
+
+
+class Store:
+    """Several matrices, one above another. Where each is X W on k columns, X is held once for all k layers."""
+
+    def __init__(self, matrices: list[Blocks], blocks: tuple[slice, ...]) -> None:
+        counts = {_layer_of(part)[1] for matrix in matrices for _, part in matrix.parts}
+        self.layers = counts.pop() if len(counts) == 1 else 1
+        if any((block.stop - block.start) % self.layers for block in blocks):
+            self.layers = 1
+        self.matrices, self.blocks, size = matrices, blocks, blocks[-1].stop // self.layers
+        self.rows = sum(matrix.shape[0] for matrix in matrices)
+        self.span = self.rows // self.layers
+        self.data, self.indices, self.filled, self.is_dense = np.empty(0), NO_INDICES, 0, True
+        self.places, self.is_missing, self.norms = np.zeros((size, 3), np.intp), np.ones(size, bool), np.zeros(size)
+        self._by_column: dict[int, Any] = {}
+        self._weights, self._members, self._gram = np.empty(0), np.empty(0, np.intp), np.empty((0, 0))
+        self._position = np.full(blocks[-1].stop, -1)
+        # For each loss, what it last worked out: the next run along a path starts from the same point.
+        self.memories: list[dict[str, tuple[Array, ...]]] = [{} for _ in matrices]
+
+    @staticmethod
+    def shared(matrices: list[Blocks], blocks: tuple[slice, ...], cache: dict[Any, Any]) -> Store:
+        """The last run's store if it holds the same matrices, as it does along a path."""
+        signature = blocks, [(m.shape, [(place, _signature(part)) for place, part in m.parts]) for m in matrices]
+        if Store not in cache or cache[Store][0] != signature:
+            cache[Store] = signature, Store(matrices, blocks)
+        return cache[Store][1]
+
+    def by_layers(self, vector: Array) -> Array:
+        """From the order of the matrices' rows to that of the stored columns."""
+        return vector.reshape(-1, self.layers).T.ravel()
+
+    def times(self, variables: Array, amounts: Array) -> Array:
+        return self.columns(variables).combine(amounts).reshape(self.layers, -1).T.ravel()
+
+    def columns(self, variables: Array) -> Columns:
+        held = variables // self.layers
+        if len(missing := held[self.is_missing[held]]):
+            missing = np.unique(missing) if self.layers > 1 else missing
+            for block in self.blocks:
+                start, stop = block.start // self.layers, block.stop // self.layers
+                if len(wanted := missing[(start <= missing) & (missing < stop)]):
+                    self._append(wanted, self._fetch(block, wanted - start))
+            self.norms[missing], self.is_missing[missing] = np.sqrt(self._held(missing).squares(ONE)), False
+        columns = self._held(held)
+        if self.layers > 1:
+            columns.places[:, 2] = variables % self.layers * self.span
+        return columns
+
+    def _held(self, held: Array) -> Columns:
+        return Columns(self.data, self.indices, self.places.take(held, 0), self.span, self.rows)
+
+    def _fetch(self, block: slice, wanted: Array) -> Any:
+        """These columns as the rows of a new dense or CSR array."""
+        stack = []
+        for matrix in self.matrices:
+            part = next((part for place, part in matrix.parts if place == block), None)
+            if part is None:
+                stack.append(np.zeros((len(wanted), matrix.shape[0] // self.layers)))
+            else:
+                stack.append(self._rows_of(_layer_of(part)[0] if self.layers > 1 else part, wanted))
+        if len(stack) <= 1:
+            return stack[0] if stack else np.zeros((len(wanted), 0))
+        if all(isinstance(rows, np.ndarray) for rows in stack):
+            return np.hstack(stack)
+        return scipy.sparse.hstack([scipy.sparse.csr_array(rows) for rows in stack], format="csr")
+
+    def _rows_of(self, operator: Operator, wanted: Array) -> Any:
+        left, core, right = peel(operator)
+        if isinstance(core, Kronecker):
+            outer, inner = np.divmod(wanted, core.right.shape[1])
+            rows = _kronecker_rows(self._rows_of(core.left, outer), self._rows_of(core.right, inner))
+        elif isinstance(core, Matrix) and not core.is_sparse:
+            rows = core.array.T[wanted]
+        elif isinstance(core, Matrix):
+            if id(core) not in self._by_column:
+                self._by_column[id(core)] = scipy.sparse.csr_array(core.array.T)
+            rows = self._by_column[id(core)][wanted]
+        else:
+            rows = core.columns(wanted).T.copy()
+        right = right[wanted] if isinstance(right, np.ndarray) and right.ndim else right
+        if isinstance(rows, np.ndarray):
+            for scale in (np.reshape(right, (-1, 1)), left):
+                if np.size(scale) != 1 or scale != 1:
+                    rows *= scale
+            return rows
+        rows = scipy.sparse.csr_array(rows)
+        rows.sum_duplicates()
+        rescale(rows.data, rows.indices, rows.indptr, np.full(rows.shape[0], right), np.full(rows.shape[1], left))
+        return rows
+
+    def _append(self, held: Array, rows: Any) -> None:
+        is_dense = isinstance(rows, np.ndarray)
+        values = rows.ravel() if is_dense else rows.data
+        start, end = self.filled, self.filled + len(values)
+        if not start:
+            self.data = values
+            self.indices = NO_INDICES if is_dense else rows.indices.astype(np.int32, copy=False).view(np.uint32)
+        else:
+            self.data = _with_room(self.data, start, end)
+            self.data[start:end] = values
+            if not is_dense:
+                self.indices = _with_room(self.indices, start, end)
+                self.indices[start:end] = rows.indices
+        limits = start + (np.arange(len(held) + 1) * self.span if is_dense else rows.indptr.astype(np.intp))
+        self.places[held, 0], self.places[held, 1] = limits[:-1], limits[1:]
+        self.filled, self.is_dense = end, self.is_dense and is_dense
+
+    def by_groups(self, variables: Array, rows: slice, vectors: Array) -> Array:
+        """For each group of these rows and each of these columns, the inner product with the group's vector."""
+        sample, layer = np.divmod(np.arange(rows.start, rows.stop), self.layers)
+        mixing = vectors.ravel(), layer * self.span + sample, np.arange(0, vectors.size + 1, vectors.shape[1])
+        by_column = scipy.sparse.csr_array(mixing, (len(vectors), self.rows)).tocsc()
+        return (by_column @ self.columns(variables).sparse()).toarray()
+
+    def _unknown(self, variables: Array, weights: Array) -> Array:
+        is_crowded = len(self._members) > min(LARGEST_FACE, 3 * len(variables) + SPARE_MEMBERS)
+        # Only plain dense columns can be added to a Gram matrix for much less than it costs to start again.
+        must_start_again = (not self.is_dense or self.layers > 1) and (self._position[variables] < 0).any()
+        if is_crowded or must_start_again or not np.array_equal(weights, self._weights):
+            self._position[self._members] = -1
+            self._weights, self._members = weights, self._members[:0]
+        return variables[self._position[variables] < 0]
+
+    def gram_time(self, variables: Array, weights: Array) -> float:
+        if not (new := len(self._unknown(variables, weights))):
+            return 0.0
+        if self.is_dense:
+            known = len(self._members)
+            return (new * (new + 2 * known) / self.layers * FLOP + (new + known) * 2 * ENTRY) * self.span
+        counts = self.columns(variables).row_counts()
+        return float(counts @ counts + SPARSE_SETUP * (counts.sum() + new**2 / 4)) * ENTRY
+
+    def _dense_rows(self, variables: Array, weights: Array) -> Array:
+        """Columns times the roots of the weights, unless there is just one weight, as the rows of a new array."""
+        slots = self.places[variables // self.layers, 0] // self.span
+        rows = self.data[: self.filled].reshape(-1, self.span)[slots]
+        return rows if len(weights) == 1 else np.multiply(rows, np.sqrt(weights), out=rows)
+
+    def _dense_gram(self, variables: Array, others: Array | None, weights: Array) -> Array:
+        rows = self._dense_rows(variables, weights)
+        gram = rows @ (rows if others is None else self._dense_rows(others, weights)).T
+        return np.multiply(gram, weights[0], out=gram) if len(weights) == 1 else gram
+
+    def _extend_gram(self, new: Array, weights: Array) -> None:
+        known, total = len(self._members), len(self._members) + len(new)
+        if not self.is_dense:
+            gram = Matrix(self.columns(new).sparse()).gram(np.broadcast_to(weights, self.rows).copy())
+            self._gram = np.ascontiguousarray(to_dense(gram))
+        elif self.layers > 1:
+            self._gram = np.zeros((total, total))
+            for layer in range(self.layers):
+                own = np.flatnonzero(new % self.layers == layer)
+                part = weights if len(weights) == 1 else weights.reshape(self.layers, -1)[layer]
+                self._gram[np.ix_(own, own)] = self._dense_gram(new[own], None, part)
+        elif not known:
+            self._gram = self._dense_gram(new, None, weights)
+        else:
+            if total > len(self._gram):
+                self._gram, old = np.empty((total + known,) * 2), self._gram
+                self._gram[:known, :known] = old[:known, :known]
+            self._gram[known:total, known:total] = self._dense_gram(new, None, weights)
+            self._gram[known:total, :known] = self._dense_gram(new, self._members, weights)
+            self._gram[:known, known:total] = self._gram[known:total, :known].T
+
+    def gram(self, variables: Array, weights: Array) -> Array:
+        """A' diag(weights) A on these stored columns, as a new dense array."""
+        if not self.rows:
+            return np.zeros((len(variables), len(variables)))
+        if len(new := self._unknown(variables, weights)):
+            self._extend_gram(new, weights)
+            self._position[new] = len(self._members) + np.arange(len(new))
+            self._members = np.concatenate([self._members, new])
+        return submatrix(self._gram, self._position[variables])
+
+
+def _with_room(array: Array, kept: int, needed: int) -> Array:
+    if needed <= len(array):
+        return array
+    larger = np.empty(4 * needed, array.dtype)
+    larger[: min(kept, len(array))] = array[:kept]
+    return larger
+
+
+def _kronecker_rows(outer: Any, inner: Any) -> Any:
+    """The Kronecker product of each row of one array with the same row of the other."""
+    outer, inner = scipy.sparse.csr_array(outer), scipy.sparse.coo_array(inner)
+    spread = outer[inner.row].tocoo()
+    places = inner.row[spread.row], spread.col.astype(np.intp) * inner.shape[1] + inner.col[spread.row]
+    shape = outer.shape[0], outer.shape[1] * inner.shape[1]
+    return scipy.sparse.csr_array((spread.data * inner.data[spread.row], places), shape)
