@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from karush.compiler.hessian import matrix_of
 from karush.compiler.simplify import simplify
+from karush.compiler.simplify.linear import LONGEST_LITERAL
 from karush.dsl.algebra import Add, Dot, Sum, quoted
-from karush.dsl.arrays import Vec
+from karush.dsl.arrays import Block, Index, Stack, Vec
 from karush.dsl.atoms import AbsPower, Norm, Power
 from karush.dsl.atoms.derivatives import zeros
 from karush.dsl.atoms.settings import literal
@@ -20,11 +21,12 @@ from karush.errors import KarushError
 
 def gradient(expression: Node, variable: Symbol, known: Problem | None = None) -> Node:
     """Shaped like the variable, and symmetric if that is. Where an atom has a kink, it is one subgradient."""
-    found = _accumulate(expression, variable)
-    if _is_symmetric(variable, known):
-        tidy = simplify(found, known)
-        return tidy if simplify(tidy.T, known) == tidy else simplify((tidy + tidy.T) / 2, known)
-    return simplify(found, known)
+    found = simplify(_accumulate(expression, variable), known)
+    if not _is_symmetric(variable, known):
+        return found
+    terms = found.args if isinstance(found, Add) else (found,)
+    symmetric = (term if simplify(term.T, known) == simplify(term, known) else (term + term.T) / 2 for term in terms)
+    return simplify(Add(*symmetric), known)
 
 
 def hessian_product(expression: Node, variable: Symbol, direction: Node, known: Problem | None = None) -> Node:
@@ -80,16 +82,33 @@ def _accumulate(expression: Node, variable: Symbol) -> Node:
     root = transform(Sum(expression) if expression.shape else expression, differentiable)
     weights: dict[Node, list[Node]] = defaultdict(list, {root: [Number(1)]})
     for node in reversed(list(walk(root))):
-        if variable.label not in node.variables:
+        if variable.label not in node.variables or node not in weights:
             continue
         parts = weights[node][::-1]
         weight = Add(*parts) if len(parts) > 1 else parts[0]
         if node == variable:
             return weight
+        if (jacobian := _jacobian_of_list(node, variable)) is not None:
+            weights[variable].append(jacobian.T @ weight)
+            continue
         for index, arg in reversed(list(enumerate(node.args))):
             if variable.label in arg.variables:
                 weights[arg].append(_pulled_back(node, index, weight))
     return zeros(variable.shape)
+
+
+def _jacobian_of_list(node: Node, variable: Symbol) -> Node | None:
+    """The matrix A, written out, of a list of scalars [a_1' x + b_1; a_2' x + b_2; ...] in a short vector x."""
+    if not isinstance(node, Stack) or any(part.shape for part in node.args) or variable.rank != 1:
+        return None
+    length = variable.shape[0]
+    if not length.is_Integer or length > LONGEST_LITERAL:
+        return None
+    rows = [gradient(part, variable) for part in node.args]
+    if any(row.variables for row in rows):
+        return None
+    entries = (simplify(Index(row, k + 1)) for row in rows for k in range(length))
+    return Block(*entries, widths=(int(length),) * len(rows))
 
 
 def _pulled_back(node: Node, index: int, weight: Node) -> Node:

@@ -12,6 +12,7 @@ from karush.compiler.binding import as_arrays, bind
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.ordering import in_cheap_order
 from karush.compiler.sympy_form import to_sympy
+from karush.dsl.algebra import Add
 from karush.dsl.nodes import Node, Size, Symbol, walk
 from karush.dsl.printing import to_latex, to_text
 from karush.dsl.problem import Declaration, Problem
@@ -69,7 +70,7 @@ def evaluator_for(nodes: Iterable[Node], problem: Problem, arrays: Mapping[str, 
     _refuse_unknown(arrays, problem, {*declared, *sizes})
     given = {name: value for name, value in arrays.items() if name in declared or name in sizes}
     checks = tuple(c for c in problem.size_checks if {size.name for size in (c.low - c.high).free_symbols} <= sizes)
-    anchor = sum((Size(dim) for dim in set(_dims(nodes))), Size(0))  # so that every size in use must be found
+    anchor = Add(0, *map(Size, dict.fromkeys(_dims(nodes))))  # so that every size in use must be found
     return Evaluator(bind(Problem("minimize", anchor, kept, (), size_checks=checks), given))
 
 

@@ -51,10 +51,25 @@ def matrix_of(expression: Node, direction: Symbol) -> Node:
         if isinstance(node, Stack):
             rows = [matrix(part) if part.shape else matrix(part).T for part in node.args]
             return Block(*rows, widths=(1,) * len(rows))
-        parts = [_through(node, index, matrix) for index in moving]
-        return Add(*parts) if len(parts) > 1 else parts[0]
+        return _total([_through(node, index, matrix) for index in moving])
 
     return matrix(expression)
+
+
+def _total(parts: list[Node]) -> Node:
+    """Their sum, with the diagonal matrices made one."""
+    diagonals = {k: entries for k, part in enumerate(parts) if (entries := _diagonal(part)) is not None}
+    if len(diagonals) > 1:
+        parts = [Diag(Add(*diagonals.values())), *(part for k, part in enumerate(parts) if k not in diagonals)]
+    return Add(*parts) if len(parts) > 1 else parts[0]
+
+
+def _diagonal(matrix: Node) -> Node | None:
+    """v, if this is diag(v) times scalars."""
+    if isinstance(matrix, Neg | Mul) and not any(scale.shape for scale in matrix.args[:-1]):
+        entries = _diagonal(matrix.args[-1])
+        return None if entries is None else matrix.rebuilt(*matrix.args[:-1], entries)
+    return matrix.args[0] if isinstance(matrix, Diag) and matrix.rank == 2 else None
 
 
 def _split(node: Node, direction: Symbol) -> tuple[Node, Symbol, Node] | None:
@@ -89,7 +104,7 @@ def _through(node: Node, index: int, matrix: Matrices) -> Node:
         case Neg():
             return -inner
         case Mul() | Div():
-            factor = node.args[1 - index] if isinstance(node, Mul) else 1 / node.args[1]
+            factor = node.args[1 - index] if isinstance(node, Mul) else Number(1) / node.args[1]
             return _compose(Diag(_flat(factor)), inner) if factor.shape else factor * inner
         case Index() | Diff() if arg.rank == 1:
             return Diff(inner) if isinstance(node, Diff) else _rows(inner, node.args[1])

@@ -41,8 +41,8 @@ def _undefined(name: str) -> Any:
 def to_sympy(root: Node) -> Any:
     @cache
     def convert(node: Node) -> Any:
-        if isinstance(getattr(node, "spelling", None), Node):
-            return convert(node.spelling)  # type: ignore[attr-defined]
+        if hasattr(node, "spelling"):
+            return convert(node.spelling)
         args = [convert(arg) for arg in node.args]
         for translate in (_leaf, _arithmetic, _structure):
             if (found := translate(node, args)) is not None:

@@ -25,6 +25,7 @@ from karush.dsl.atoms.entropy import Entr, KlDiv, RelEntr
 from karush.dsl.atoms.exponential import Exp, ExpPerspective, Log
 from karush.dsl.atoms.extremes import Max, Maximum, Min, Minimum, SumLargest
 from karush.dsl.atoms.geometric_mean import GeoMean, PowerProduct, RootProduct
+from karush.dsl.atoms.hypot import Hypot
 from karush.dsl.atoms.log_sum_exp import LogSumExp
 from karush.dsl.atoms.matrix_norms import NuclearNorm, Polar, SpectralNorm, TopSingular
 from karush.dsl.atoms.norm import Norm

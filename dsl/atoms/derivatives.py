@@ -6,7 +6,7 @@ from karush.dsl import atoms
 from karush.dsl.algebra import NUMPY_AXIS, broadcast_shape, gather, reduced_shape
 from karush.dsl.arrays import Zeros
 from karush.dsl.atoms.base import AlongAxis
-from karush.dsl.atoms.settings import folded, literal
+from karush.dsl.atoms.settings import ONE, folded, literal
 from karush.dsl.nodes import Node, Number, Shape, Size
 from karush.dsl.properties import Facts, Sign
 
@@ -80,7 +80,7 @@ class Clip(PerEntry):
 
     def pullback(self, index: int, weight: Node) -> Node:
         x, low, high = self.args
-        share = (Step(x - low) * Step(high - x), 1 - Step(x - low), 1 - Step(high - x))[index]
+        share = (Step(x - low) * Step(high - x), ONE - Step(x - low), ONE - Step(high - x))[index]
         return gather(share * weight, self.args[index])
 
 
@@ -137,11 +137,12 @@ class Unit(PerGroup):
 class NormSlope(PerGroup):
     name = "norm_slope"
     summary = "norm_slope(x, p): sign(x) (|x| / ||x||_p)^(p - 1), the gradient of the p-norm; in derivatives"
+    template = "np.sign({0}) * (np.abs({0}) / np.maximum(LENGTH, np.finfo(float).tiny)) ** ({1} - 1)"
 
     def numpy(self) -> str:
         length = atoms.Norm(*self.args, axis=self.axis).numpy()
         length = f"np.expand_dims({length}, {NUMPY_AXIS[self.axis]})" if self.axis else length
-        return f"np.sign({{0}}) * (np.abs({{0}}) / np.maximum({length}, np.finfo(float).tiny)) ** ({{1}} - 1)"
+        return self.template.replace("LENGTH", length)
 
     def pullback(self, index: int, weight: Node) -> Node:
         if index:

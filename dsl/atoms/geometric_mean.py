@@ -11,7 +11,7 @@ from karush.dsl.algebra import gather
 from karush.dsl.atoms.base import Atom, Conjugate, Entrywise, Reduction
 from karush.dsl.atoms.numerics import EDGE, EPSILON, Homogeneous, OnHalfLine, flat, quiet
 from karush.dsl.atoms.power import Sqrt
-from karush.dsl.atoms.settings import ZERO, at_least, folded, nonnegative
+from karush.dsl.atoms.settings import ONE, TWO, ZERO, at_least, folded, nonnegative
 from karush.dsl.nodes import Node, Number
 from karush.dsl.problem import Constraint
 from karush.dsl.properties import Curvature, Facts, Monotonicity, Sign
@@ -94,7 +94,7 @@ class MeanOfTwo(MeanOfProduct, Entrywise):
     @property
     def shares(self) -> tuple[Node, Node]:
         first = self.settings[0] if self.settings else Number(Fraction(1, 2))
-        return first, folded(1 - first)
+        return first, folded(ONE - first)
 
     def pullback(self, index: int, weight: Node) -> Node:
         if index > 1:
@@ -116,7 +116,7 @@ class RootProduct(MeanOfTwo):
 
     def joint_conjugate(self, slopes: tuple[Node, ...], weight: Node, facts: Facts) -> Conjugate:
         u, v = slopes
-        return Conjugate(ZERO, (Constraint(2 * RootProduct(-u, -v), ">=", weight), *nonnegative(-u, -v)))
+        return Conjugate(ZERO, (Constraint(TWO * RootProduct(-u, -v), ">=", weight), *nonnegative(-u, -v)))
 
 
 class PowerProduct(MeanOfTwo):

@@ -9,14 +9,14 @@ import numpy as np
 
 from karush.dsl.atoms.base import Conjugate, Reduction
 from karush.dsl.atoms.derivatives import MaxMask, NormSlope, Signum, Unit
-from karush.dsl.atoms.numerics import EDGE, TINY, Homogeneous, flat, project_on_simplex, quiet, row_sums
+from karush.dsl.atoms.numerics import TINY, Homogeneous, flat, project_on_simplex, row_sums
 from karush.dsl.atoms.piecewise import Abs, Absolute
-from karush.dsl.atoms.power import FLATTEST, checked_exponent
+from karush.dsl.atoms.power import checked_exponent
 from karush.dsl.atoms.settings import ZERO, at_least, dual_exponent, limits, literal
 from karush.dsl.nodes import Node
 from karush.dsl.problem import Constraint
 from karush.dsl.properties import Curvature, Facts, Monotonicity, Sign
-from karush.function import Array, Cones, Function, Hessian
+from karush.function import Array, Cones, Function
 
 
 def row_norms(z: Array, p: float) -> Array:
@@ -42,12 +42,6 @@ class PNorm(Homogeneous):
 
     def gradient(self, z: Array) -> Array:
         return np.sign(z) * (np.abs(z) / np.maximum(row_norms(z, self.exponent), TINY)) ** (self.exponent - 1)
-
-    @quiet
-    def hessian(self, z: Array) -> Hessian:
-        p, length = self.exponent, np.maximum(row_norms(z, self.exponent), EDGE)
-        bend = (p - 1) / length
-        return Hessian(bend * np.maximum(np.abs(z) / length, FLATTEST) ** (p - 2), np.sqrt(bend) * self.gradient(z))
 
     def into_dual_set(self, u: Array) -> Array:
         return u / np.maximum(row_norms(u, self.dual_exponent), 1)
@@ -96,9 +90,6 @@ class InfinityNorm(PNorm):
     def gradient(self, z: Array) -> Array:
         largest = np.abs(z) == row_norms(z, inf)
         return np.sign(z) * largest / largest.sum(axis=1, keepdims=True)
-
-    def hessian(self, z: Array) -> Hessian:
-        return Hessian()
 
     def prox(self, z: Array, step: Array) -> Array:
         return np.where(row_norms(z, 1) <= step, 0, z - np.sign(z) * project_on_simplex(np.abs(z), step))

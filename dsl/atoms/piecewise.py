@@ -226,7 +226,7 @@ class Huber(Even):
     def pullback(self, index: int, weight: Node) -> Node:
         x, threshold = self.args
         half = Clip(x, -threshold, threshold) if index == 0 else Pos(Abs(x) - threshold)
-        return gather(2 * weight * half, self.args[index])
+        return gather(TWO * weight * half, self.args[index])
 
     def joint_conjugate(self, slopes: tuple[Node, ...], weight: Node, facts: Facts) -> Conjugate:
         steepest = times(weight, times(TWO, self.args[1]))

@@ -180,29 +180,29 @@ def _absolute_conjugate(u: Node, p: Node, weight: Node, facts: Facts) -> Conjuga
         return square_conjugate(u, weight, facts)
     q, ratio = dual_exponent(p, facts), u / times(p, weight)
     value = times(weight, AbsPower(ratio, q)) if can_divide_by(weight, facts) else PowerPerspective(u / p, weight, q)
-    return Conjugate(times(folded(p - 1), value), maximisers=(signed_power(ratio, 1 / (p - 1)),))
+    return Conjugate(times(folded(p - 1), value), maximisers=(signed_power(ratio, ONE / (p - 1)),))
 
 
 def _root_conjugate(u: Node, p: Node, weight: Node, facts: Facts) -> Conjugate:
     """That of -weight z^p, for 0 < p < 1."""
-    point = raised(times(p, weight) / -u, 1 / (1 - p))
+    point = raised(times(p, weight) / -u, ONE / (1 - p))
     if known(p, facts) == 0.5:
         return Conjugate(atoms.SquareOver(weight, 4 * -u), nonnegative(-u), (point,))
     if can_divide_by(weight, facts):
         value = times(weight, raised(-u / times(p, weight), p / (p - 1)))
     else:
-        value = PowerPerspective(weight, -u / p, folded(1 / (1 - p)))
-    return Conjugate(times(folded(1 - p), value), nonnegative(-u), (point,))
+        value = PowerPerspective(weight, -u / p, folded(ONE / (1 - p)))
+    return Conjugate(times(folded(ONE - p), value), nonnegative(-u), (point,))
 
 
 def _reciprocal_conjugate(u: Node, p: Node, weight: Node, facts: Facts) -> Conjugate:
     """That of weight z^p, for p < 0."""
     ratio, share = over(-u, folded(-p)), folded(p / (p - 1))
     if can_divide_by(weight, facts):
-        value = times(raised(weight, 1 - share), raised(ratio, share))
+        value = times(raised(weight, ONE - share), raised(ratio, share))
     else:
         value = atoms.PowerProduct(ratio, weight, share)
-    return Conjugate(-times(folded(1 - p), value), maximisers=(raised(weight / ratio, 1 / (1 - p)),))
+    return Conjugate(-times(folded(ONE - p), value), maximisers=(raised(weight / ratio, ONE / (1 - p)),))
 
 
 def _grows_from_one(p: Node, facts: Facts) -> bool:
@@ -224,7 +224,7 @@ class Power(Entrywise):
         low, high = limits(self.args[1], facts)
         if low == high or high - low > 1 or abs(low) == inf:
             return low == high and low % 1 != 0
-        ends = (self.args[1] - floor(low), floor(low) + 1 - self.args[1])
+        ends = (self.args[1] - floor(low), Number(floor(low) + 1) - self.args[1])
         return all(Sign.POSITIVE in facts.sign(end) or limits(end, facts)[0] > 0 for end in ends)
 
     def _is_even(self, facts: Facts) -> bool:
@@ -303,7 +303,9 @@ class Power(Entrywise):
 def checked_exponent(atom: Node, p: Any) -> float:
     exponent = float(np.ravel(p)[0])
     if not 1 <= exponent < inf:
-        raise ConvexityError(f"The exponent here must be finite and at least 1, and it is {exponent:g}.", atom.span)
+        hint = "A dual in p/(p - 1) needs p > 1: for p = 1, derive it with the data given." if exponent == inf else None
+        message = f"The exponent here must be finite and at least 1, and it is {exponent:g}."
+        raise ConvexityError(message, atom.span, hint)
     return exponent
 
 

@@ -53,6 +53,8 @@ def nonnegative(*nodes: Node) -> tuple[Constraint, ...]:
 
 def dual_exponent(p: Node, facts: Facts) -> Node:
     """q with 1/p + 1/q = 1."""
+    if isinstance(p, Div) and p.args[1] in (p.args[0] - 1, p.args[0] + -1):
+        return p.args[0]
     value = known(p, facts)
     return Number(inf) if value == 1 else ONE if value == inf else folded(p / (p - 1))
 

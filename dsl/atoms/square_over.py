@@ -13,7 +13,7 @@ from karush.dsl.atoms.numerics import row_sums
 from karush.dsl.atoms.perspective import HasPerspective, PerspectiveOf
 from karush.dsl.atoms.piecewise import square_over_form
 from karush.dsl.atoms.power import Power
-from karush.dsl.atoms.settings import ZERO, can_divide_by, nonnegative, times
+from karush.dsl.atoms.settings import TWO, ZERO, can_divide_by, nonnegative, times
 from karush.dsl.nodes import Node, Number, Shape
 from karush.dsl.problem import Constraint
 from karush.dsl.properties import Facts, Monotonicity, Sign
@@ -91,7 +91,7 @@ class SquareOver(SquareOverPositive, Entrywise):
 
     def pullback(self, index: int, weight: Node) -> Node:
         ratio = self.args[0] / self.args[1]
-        return gather(-(weight * Power(ratio, 2)) if index else 2 * weight * ratio, self.args[index])
+        return gather(-(weight * Power(ratio, 2)) if index else TWO * weight * ratio, self.args[index])
 
     def function(self, *settings: Any) -> tuple[Function, float]:
         return SquareRatio(), 1.0
@@ -113,7 +113,7 @@ class QuadOverLin(SquareOverPositive, Reduction):
 
     def pullback(self, index: int, weight: Node) -> Node:
         x, y = self.args
-        return gather(-(weight * self / y), y) if index else 2 * self.repeated(weight / y) * x
+        return gather(-(weight * self / y), y) if index else TWO * self.repeated(weight / y) * x
 
     def function(self, *settings: Any) -> tuple[Function, float]:
         return SquareRatio(smooth=False), 1.0

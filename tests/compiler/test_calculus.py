@@ -53,7 +53,7 @@ def check_derivatives(expression, variable, other, values):
         assert value_of(node, values).shape == expected.shape
         assert_allclose(value_of(node, values), expected, **tolerance)
     if variable == other:
-        direction = sample(99)[variable.label]
+        direction = np.random.default_rng(0).normal(size=values[variable.label].shape)
         product = value_of(
             hessian_product(expression, variable, Symbol("v", variable.shape)), values | {"v": direction}
         )
@@ -209,3 +209,10 @@ def test_squared_norm_is_smooth_at_zero():
     values = sample(0) | {"w": np.zeros(3), "c": 2.0}
     for expression in (squared(w), a.Power(a.Norm(w, c), c)):
         assert_allclose(value_of(hessian(expression, w), values), 2 * np.eye(3))
+
+
+def test_a_list_of_affine_scalars_shows_its_matrix():
+    x = Symbol("x", (2,), True)
+    expression = a.LogSumExp(entries := Stack(Index(x, 1) + 3 * Index(x, 2), 1 - Index(x, 1)))
+    assert str(gradient(expression, x)) == f"[1, 3; -1, 0]' softmax({entries})"
+    check_derivatives(expression, x, x, {"x": np.array([0.3, -0.2])})

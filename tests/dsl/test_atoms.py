@@ -9,11 +9,13 @@ import pytest
 from atom_kit import Affine, CvxpyCones, DataFacts, differences, value_of
 from numpy.testing import assert_allclose
 
+from karush.compiler.simplify import Simplifier
 from karush.dsl import atoms as a
 from karush.dsl.algebra import spread
 from karush.dsl.atoms.entropy import NegativeEntropy
 from karush.dsl.atoms.log_sum_exp import SmoothMaximum
 from karush.dsl.atoms.norm import PNorm
+from karush.dsl.atoms.settings import dual_exponent
 from karush.dsl.atoms.softplus import Logistic
 from karush.dsl.nodes import FUNCTIONS, Number, Symbol
 from karush.dsl.properties import Curvature, Monotonicity, Sign
@@ -40,6 +42,8 @@ CASES = [
     a.Huber(x, 0.7),
     a.Huber(x, c),
     a.Huber(s, 1),
+    a.Hypot(x, 0.7),
+    a.Hypot(x, c),
     a.GeoMean(Q, axis="rows"),
     a.GeoMean(Q, axis="cols"),
     a.PowerProduct(p, q, 0.3),
@@ -125,7 +129,8 @@ def test_every_atom_has_a_case():
     found = [kind for kind in (*FUNCTIONS.values(), *vars(a).values()) if inspect.isclass(kind)]
     written = {kind for kind in found if issubclass(kind, a.Atom) and kind.__module__ != a.Atom.__module__}
     # Those that wrap a whole expression are tested with the analysis that builds them.
-    assert {kind for kind in written if not hasattr(kind, "expression")} <= {type(atom) for atom in CASES}
+    untested = {kind.__name__ for kind in written - {type(atom) for atom in CASES}}
+    assert untested <= {"ConvexQuadratic", "Curve", "CurveConjugate"}
 
 
 @each_atom
@@ -302,6 +307,11 @@ def test_whole_power_of_a_negative_argument(exponent, bends):
     assert_allclose(value_of(found, values), values["x"] ** exponent)
     assert power.curvature(facts) is Curvature.CONVEX
     assert all(violation(need, values) <= 0 for need in power.requirements(facts))
+
+
+def test_the_dual_of_a_dual_exponent_is_the_first():
+    k, unknown = Symbol("k"), Simplifier()
+    assert dual_exponent(dual_exponent(k, unknown), unknown) == k
 
 
 @pytest.mark.parametrize("atom", [a.Norm(x, 0.5), a.AbsPower(x, 0.5), a.Power(p, s), a.Power(p, c)], ids=str)
