@@ -32,20 +32,20 @@ def with_finite_costs(problem: Problem, arrays: Mapping[str, Any]) -> tuple[Prob
         name
         for name, value in arrays.items()
         if isinstance(value, np.ndarray | float) and np.isinf(value).any() and not np.isnan(value).any()
-    } & set(parameters_in(problem.objective))
-    if not infinite or not plan.parameters.keys() & infinite or not plan.required <= arrays.keys():
+    } & _names(problem.objective)
+    if not infinite or not plan.required <= arrays.keys():
         return None
     values = {name: fitted(each.symbol, arrays[name]) for name, each in plan.parameters.items() if name in arrays}
     evaluate, facts = Evaluator(values | infer_sizes(plan, values, arrays)), ModelFacts(problem)
     names = (name for k in count(1) if (name := f"infinite_{k}") not in plan.symbols)
     terms, bounds, data = [], [], dict[Symbol, Any]()
     for term in _terms(problem.minimand, infinite):
-        if not infinite & set(parameters_in(term)):
+        if not infinite & _names(term):
             terms.append(term)
             continue
         cost, amount = _cost_and_amount(term)
-        needed = set(parameters_in(cost))
-        if not needed <= values.keys() or infinite & set(parameters_in(amount)) or amount.is_constant:
+        needed = _names(cost)
+        if not needed <= values.keys() or infinite & _names(amount) or amount.is_constant:
             return None
         with np.errstate(all="ignore"):
             prices = np.asarray(evaluate(cost))
@@ -69,7 +69,7 @@ def _terms(minimand: Node, infinite: set[str]) -> Iterator[Node]:
     expander = Simplifier(distribute=True)
     for weight, part in weighted_terms(minimand):
         term = weighted(weight, part)
-        if infinite & set(parameters_in(term)):
+        if infinite & _names(term):
             yield from (build((piece,)) for piece in expander.terms(term))
         else:
             yield term
@@ -83,3 +83,7 @@ def _cost_and_amount(term: Node) -> tuple[Node, Node]:
     if type(amount) is Sum:
         return spread(cost, amount.args[0].shape), amount.args[0]
     return cost, amount
+
+
+def _names(node: Node) -> set[str]:
+    return {symbol.label for symbol in parameters_in(node)}

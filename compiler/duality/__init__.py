@@ -21,7 +21,7 @@ from karush.compiler.evaluate import Evaluator
 from karush.dsl.atoms import AbsPower
 from karush.dsl.nodes import Node, substitute, transform, walk
 from karush.dsl.problem import Problem
-from karush.errors import ConvexityError
+from karush.errors import ConvexityError, DataError
 
 __all__ = [
     "KKT",
@@ -39,7 +39,10 @@ __all__ = [
 
 def fitted(analysis: Analysis, data: Mapping[str, Any]) -> Analysis:
     """The analysis for any data if that suits this data, since its derivations say more; or else the one for it."""
-    evaluate = Evaluator(bind(analysis.written, data))
+    try:
+        evaluate = Evaluator(bind(analysis.written, data))
+    except DataError:
+        return analysis
     sides = [side for constraint in analysis.problem.constraints for side in constraint.sides]
     powers = [node for node in walk(analysis.problem.objective, *sides) if isinstance(node, AbsPower)]
     # The conjugate of |x|^p changes its form at p = 1.

@@ -12,13 +12,14 @@ from dataclasses import replace
 from karush.compiler.duality.backward import Flow, Weighted, lagrangian_parts, total
 from karush.compiler.duality.context import ONE, SLOPE_LETTERS, ZERO, Context, Multiplier, is_default_label
 from karush.compiler.duality.draft import Draft
-from karush.compiler.duality.equations import balanced
+from karush.compiler.duality.equations import balanced, solved
 from karush.compiler.duality.quadratics import conjugate_quadratic, is_quadratic
 from karush.compiler.rewriting.forms import is_affine
 from karush.dsl.algebra import Dot, Sum, spread
 from karush.dsl.atoms import AbsPower, Atom, Conjugate, Entrywise, Huber, Norm, Power, Reduction
+from karush.dsl.atoms.curve_conjugate import CurveConjugate
 from karush.dsl.atoms.settings import can_divide_by
-from karush.dsl.nodes import Node, Number, Symbol, substitute, walk
+from karush.dsl.nodes import Node, Number, Symbol, substitute, transform, walk
 from karush.dsl.problem import Bound, Constraint
 from karush.dsl.properties import Curvature, Monotonicity, Sign
 
@@ -29,7 +30,8 @@ def conjugated(context: Context, with_balls: bool) -> Draft:
     draft.inner += [multiplier.symbol for multiplier in context.implied]
     multipliers = [_as_ball(draft, m) if with_balls else m for m in context.multipliers] + context.implied
     flow = Flow(context, lambda node, weight: list(_Bend(draft, node, weight).handed()))
-    flow.run(lagrangian_parts(context.problem.minimand, multipliers))
+    parts = lagrangian_parts(context.problem.minimand, multipliers)
+    flow.run([(transform(node, _as_squared_length), weight) for node, weight in parts])
     draft.value = context.simplify(total([*flow.constants, draft.value]))
     from_atoms, draft.constraints = draft.constraints, []
     for x in context.variables:
@@ -51,6 +53,13 @@ def norm_power(node: Node) -> tuple[Node, Node] | None:
         if isinstance(entries, AbsPower) or (isinstance(entries, Power) and entries.args[1] == Number(2)):
             return Norm(*entries.args, axis=node.options["axis"]), entries.args[1]
     return None
+
+
+def _as_squared_length(node: Node) -> Node:
+    """A sum of squares has one conjugate as a whole, which is shorter than one for each entry."""
+    found = norm_power(node)
+    is_plain = found and found[1] == Number(2) and node.variables and is_affine(found[0].args[0])
+    return Power(*found) if found and is_plain else node
 
 
 def _as_ball(draft: Draft, multiplier: Multiplier) -> Multiplier:
@@ -77,9 +86,7 @@ class _Bend:
 
     def handed(self) -> Iterator[Weighted]:
         node = self.node
-        if isinstance(node, Dot) and (found := norm_power(node)):
-            yield Power(*found), self.weight
-        elif is_quadratic(node):
+        if is_quadratic(node):
             yield from conjugate_quadratic(self.draft, node, self.weight)
         else:
             assert isinstance(node, Atom), f"{node} was proved convex, but has no conjugate"
@@ -97,6 +104,8 @@ class _Bend:
         found = self._conjugate(atom, seen, weight)
         keeps_weight = self._keeps_weight(atom, found, weight)
         if keeps_weight:
+            if isinstance(atom, Power) and atom.args[1] == Number(2):
+                slopes, seen = (2 * slopes[0],), (2 * seen[0],)  # the new variable is then the operand itself
             found = atom.joint_conjugate(seen, ONE, self.facts)
             found = found._replace(value=Dot(spread(weight, atom.shape), spread(found.value, atom.shape)))
         self._record(found)
@@ -162,7 +171,7 @@ class _Bend:
 
     def _explain(self, atom: Atom, inner: Atom, slopes: tuple[Node, ...], weight: Node) -> None:
         """Note that the slope of a smooth term is its gradient."""
-        if weight.variables or len(slopes) > 1:
+        if weight.variables or len(slopes) > 1 or isinstance(atom, CurveConjugate):
             return
         if is_squared_length(atom) and not weight.shape:
             gradient = 2 * weight * inner.args[0]
@@ -170,9 +179,9 @@ class _Bend:
             gradient = atom.pullback(0, spread(weight, atom.shape))
         else:
             return
-        symbol = slopes[0] if isinstance(slopes[0], Symbol) else slopes[0].args[0]
-        assert isinstance(symbol, Symbol)
-        self.draft.meanings[symbol] = self.context.simplify(gradient if symbol is slopes[0] else -gradient)
+        (symbol,) = (part for part in walk(slopes[0]) if isinstance(part, Symbol))
+        if (meaning := solved(self.context, slopes[0] - gradient, symbol)) is not None:
+            self.draft.meanings[symbol] = meaning
 
 
 def is_squared_length(node: Node) -> bool:

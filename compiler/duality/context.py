@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from karush.compiler.convexity import Analysis
 from karush.compiler.simplify import Simplifier
+from karush.dsl.atoms import derivatives
 from karush.dsl.nodes import FUNCTIONS, Node, Number, Shape, Size, Symbol, walk
 from karush.dsl.printing import LatexPrinter, TextPrinter, to_latex, to_text
 from karush.dsl.problem import Bound, Constraint, Declaration, Problem
@@ -45,7 +46,9 @@ def is_semidefinite(constraint: Constraint) -> bool:
 
 
 def is_usable_name(name: str) -> bool:
-    return name not in FUNCTIONS and name not in _WORDS.split()
+    """A dual may call any function but those in which only derivatives are written."""
+    is_called = name in FUNCTIONS and FUNCTIONS[name].__module__ != derivatives.__name__
+    return not is_called and name not in _WORDS.split()
 
 
 def is_default_label(name: str) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from karush.compiler.duality.context import ZERO, Context
 from karush.compiler.duality.equations import solved, tidied
 from karush.dsl.nodes import Node, Symbol, substitute
-from karush.dsl.problem import Constraint
+from karush.dsl.problem import Constraint, Declaration
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Draft:
     constraints: list[Constraint] = field(default_factory=list)
     multipliers: list[Symbol] = field(default_factory=list)
     inner: list[Symbol] = field(default_factory=list)  # brought in by the conjugates
+    points: list[Symbol] = field(default_factory=list)  # those of them that stand for points, not slopes
     recovered: dict[Symbol, Node] = field(default_factory=dict)  # in terms of the dual's variables, at the optimum
     meanings: dict[Symbol, Node] = field(default_factory=dict)  # inner variables in terms of the primal's
 
@@ -43,6 +44,16 @@ class Draft:
                 rule = solved(self.context, operand - point, x)
                 if rule is not None:
                     self.recovered[x] = rule
+
+    def rename(self, symbol: Symbol, label: str) -> None:
+        new = Symbol(label, symbol.shape, is_variable=True)
+        declared = self.context.simplify.declared
+        declared[new] = replace(declared.get(symbol, Declaration(symbol)), symbol=new)
+        self.context.simplify.forget()
+        self.inner.insert(self.inner.index(symbol), new)
+        if symbol in self.meanings:
+            self.meanings[new] = self.meanings[symbol]
+        self.eliminate(symbol, new)
 
     def eliminate(self, symbol: Symbol, value: Node) -> None:
         """Put `value` in the place of a variable, everywhere."""

@@ -27,12 +27,12 @@ class Dual(NamedTuple):
 
 def dual(written: Problem, analysis: Analysis) -> Dual:
     draft = conjugated(Context(written, analysis), with_balls=True)
-    untidy = replace(draft, constraints=[*draft.constraints], multipliers=[*draft.multipliers], inner=[*draft.inner])
     tidy(draft, keep_multipliers=False)
     problem = as_problem(draft, draft.variables, written.sense)
     if not analyse(problem).is_convex:
         # A substitution hid a sign that the proof of convexity needs.
-        draft, problem = untidy, as_problem(untidy, untidy.variables, written.sense)
+        draft = conjugated(Context(written, analysis), with_balls=True)
+        problem = as_problem(draft, draft.variables, written.sense)
     simplify = draft.context.simplify
     return Dual(problem, {name: simplify.shortest(rule) for name, rule in draft.recovered.items()}, draft.meanings)
 

@@ -50,10 +50,8 @@ def solved(context: Context, node: Node, unknown: Symbol) -> Node | None:
 
 
 def balanced(context: Context, node: Node, comparison: Comparison) -> Constraint:
-    """`node ~ 0` with the negative terms moved to the right."""
+    """`node ~ 0` with the negative terms moved to the right. It is not rescaled, so its multiplier stays the same."""
     terms = context.simplify.terms(node)
-    if len(terms) == 1 and not any(factor.is_constant for factor, _ in terms[0].factors):
-        terms = (terms[0].scaled(1 / abs(terms[0].coefficient)),)
     terms = tuple(sorted(terms, key=lambda term: all(factor.is_constant for factor, _ in term.factors)))
     positive = tuple(term for term in terms if term.coefficient > 0)
     negative = scaled((term for term in terms if term.coefficient < 0), Term().scaled(-1))
@@ -82,6 +80,12 @@ def tidied(context: Context, constraint: Constraint) -> Constraint:
         return result
     result = unknowns_first(result)
     left = context.simplify.terms(result.lhs)
+    if not result.label and result.rhs == ZERO and len(left) == 1 and abs(left[0].coefficient) != 1:
+        return tidied(context, replace(result, lhs=result.lhs / abs(left[0].coefficient)))
+    if result.comparison == "<=" and result.rhs == ZERO and len(left) > 1:
+        moved = unknowns_first(balanced(context, result.lhs, "<="))
+        result = replace(moved, label=result.label, labelled=result.labelled)
+        left = context.simplify.terms(result.lhs)
     if left and all(term.coefficient < 0 for term in left) and (result.rhs.is_constant or isinstance(result.rhs, Neg)):
         return tidied(
             context, replace(result, lhs=-result.lhs, comparison=MIRRORED[result.comparison], rhs=-result.rhs)

@@ -10,7 +10,7 @@ import numpy as np
 
 from karush.compiler.duality.backward import total
 from karush.compiler.duality.conditions import Kink, complementarity, stationarity
-from karush.compiler.duality.context import Context, Multiplier
+from karush.compiler.duality.context import Context
 from karush.compiler.duality.document import Line, Notation, Section, declarations, listed
 from karush.compiler.duality.points import Points
 from karush.compiler.duality.residuals import Measure, ratio
@@ -18,7 +18,6 @@ from karush.dsl.atoms import Norm
 from karush.dsl.nodes import Node, Number
 from karush.dsl.printing import to_latex, to_text
 from karush.dsl.problem import Constraint
-from karush.dsl.runtime import dense
 
 GROUPS = ("Stationarity", "Primal feasibility", "Dual feasibility", "Complementary slackness")
 # A point whose value is right to 1e-8 may be 1e-4 from the minimiser, but is seldom as far as this.
@@ -72,7 +71,7 @@ class KKT(Section):
         self._context, self._points, self._found = context, points, stationarity(context)
         self.is_sufficient = context.is_convex
         multipliers = context.multipliers + context.implied
-        self._products = {complementarity(context, m): m for m in multipliers if m.sign_constraint}
+        self._products = [complementarity(context, m) for m in multipliers if m.sign_constraint]
         self._equations = list(self._found.equations(context))
         relations = (
             [
@@ -82,7 +81,7 @@ class KKT(Section):
             ],
             [replace(multiplier.written, label="") for multiplier in multipliers],
             [multiplier.sign_constraint for multiplier in multipliers if multiplier.sign_constraint],
-            list(self._products),
+            self._products,
         )
         self.conditions = [Condition(group, r) for group, found in zip(GROUPS, relations) for r in found]
         self.body = Section("KKT conditions", self._lines(), context.lets)
@@ -126,7 +125,7 @@ class KKT(Section):
     def _residual(self, measure: Measure, relation: Constraint) -> float:
         if relation not in self._products:
             return measure.relative(relation)
-        return ratio(_product_error(measure, self._products[relation], relation), self._scale(measure, relation))
+        return ratio(measure.violation(relation), self._scale(measure, relation))
 
     def _scale(self, measure: Measure, product: Constraint) -> float:
         """A multiplier times a slack is a share of the duality gap, so the objective's size counts too."""
@@ -148,14 +147,6 @@ class KKT(Section):
         domain = [c for kink in self._found.kinks for c in kink.domain] + signs
         constraints = [c for c in domain if (c.lhs.variables | c.rhs.variables) & labels]
         return dict(self._points.solve(self._context, "minimize", total(terms), constraints, unknown, values).variables)
-
-
-def _product_error(measure: Measure, multiplier: Multiplier, product: Constraint) -> float:
-    if multiplier.is_semidefinite:
-        return measure.violation(product)
-    # Against an infinite bound a multiplier of zero gives zero.
-    force, slack = (dense(measure.evaluate(factor)) for factor in product.lhs.args)
-    return float(np.max(np.abs(np.where(force == 0, 0.0, force * slack)), initial=0.0))
 
 
 def _membership(kink: Kink, context: Context) -> Line:

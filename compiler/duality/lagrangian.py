@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from karush.compiler.duality.backward import lagrangian_parts, total
+from karush.compiler.duality.backward import total
 from karush.compiler.duality.closed_forms import LinearSystem, linear_system, safe_inverse
 from karush.compiler.duality.conditions import stationarity
 from karush.compiler.duality.conjugation import conjugated
@@ -81,16 +81,8 @@ class Lagrangian(Definition):
 
     def __call__(self, point: Any = None, /, **named: Any) -> float:
         """L at a Solution, or at a mapping of data, variables and multipliers."""
-        context = self._context
-        evaluate = self._points.evaluator([self.node], self._points.values(context, point, named))
-        value = 0.0
-        for node, weight in lagrangian_parts(
-            context.written.minimand, (m._replace(constraint=m.written) for m in context.multipliers)
-        ):
-            force = evaluate(weight)
-            # Against an infinite bound a multiplier of zero gives zero.
-            value += float(np.sum(force * np.where(force == 0, 0.0, evaluate(node))))
-        return value
+        evaluate = self._points.evaluator([self.node], self._points.values(self._context, point, named))
+        return float(Measure(evaluate).value(self.node))
 
 
 class DualFunction(Definition):
@@ -152,17 +144,20 @@ class DualFunction(Definition):
         inner = {symbol.label for symbol in self.inner}
         outer = [c for c in self.domain if not (c.lhs.variables | c.rhs.variables) & inner]
         sides = [side for constraint in (*self._signs, *outer) for side in constraint.sides]
-        measure = Measure(points.evaluator(sides if inner else [self.node, *sides], values))
+        terms = context.simplify.terms(self.node)
+        fixed = build(tuple(term for term in terms if not build((term,)).variables & inner))
+        measure = Measure(points.evaluator([fixed, *sides], values))
         with np.errstate(all="ignore"):
             for sign in self._signs:
                 if measure.relative(sign) > ON_DOMAIN_WITHIN:
                     raise DataError(f"The dual function is given only for {context.chained([sign])[0]}.")
             if any(measure.relative(constraint) > ON_DOMAIN_WITHIN for constraint in outer):
                 return -np.inf
-            if not inner:
-                return float(np.nan_to_num(measure.evaluate(self.node), nan=-np.inf, neginf=-np.inf))
+            offset = float(np.nan_to_num(measure.value(fixed), nan=-np.inf, neginf=-np.inf))
+        if not inner:
+            return offset
         constraints = [constraint for constraint in self.domain if constraint not in outer]
-        best = points.solve(context, "maximize", self.node, constraints, self.inner, values)
+        best = points.solve(context, "maximize", context.simplify(self.node - fixed), constraints, self.inner, values)
         if best.status == "unfinished":
             raise KarushError(f"The supremum in the dual function was not found: {best.message}")
-        return best.value
+        return offset + best.value

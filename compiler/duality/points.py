@@ -47,7 +47,7 @@ class Points:
         nodes = [*nodes, *(Size(dim) for node in shaped for dim in node.shape)]
         own = [declared.symbol for declared in (*self.problem.parameters, *self.problem.variables)]
         wanted = _names(nodes + own)
-        return evaluator_for(nodes, self.problem, {name: value for name, value in values.items() if name in wanted})
+        return evaluator_for(nodes, self.problem, as_arrays({name: values[name] for name in wanted & values.keys()}))
 
     def solve(
         self,

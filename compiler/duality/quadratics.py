@@ -60,6 +60,7 @@ def _conjugate_form(draft: Draft, form: Node, weight: Node) -> Iterator[Weighted
     else:
         touch = context.fresh(point.shape, POINT_LETTERS)
         draft.inner.append(touch)
+        draft.points.append(touch)
         draft.value -= weight * Dot(touch, times(matrix, touch))
         yield point, weight * (times(matrix, touch) + times(matrix.T, touch))
 
@@ -75,6 +76,7 @@ def _by_tangent(draft: Draft, quadratic: Node, weight: Node) -> Iterator[Weighte
     for x in variables:
         copies[x] = touch = context.fresh(x.shape, POINT_LETTERS, context.is_declared_symmetric(x))
         draft.inner.append(touch)
+        draft.points.append(touch)
     weight = spread(weight, quadratic.shape)
     curved = substitute(_curved_part(context, quadratic, variables), copies)
     draft.value += Dot(weight, at_zero(quadratic, *variables)) - Dot(weight, curved)

@@ -8,7 +8,7 @@ import numpy as np
 
 from karush.compiler.duality.context import is_semidefinite
 from karush.compiler.evaluate import Evaluator, apply
-from karush.dsl.algebra import Add, Bilinear, Div, Linear, Neg
+from karush.dsl.algebra import Add, Bilinear, Div, Dot, Linear, Mul, Neg
 from karush.dsl.arrays import Diff
 from karush.dsl.nodes import Node, Symbol
 from karush.dsl.problem import Constraint
@@ -52,9 +52,19 @@ class Measure:
             return np.maximum(value, self.size(node.args[0]))
         return value
 
+    def value(self, node: Node) -> Any:
+        """With 0 inf = 0, which is what a multiplier of zero gives against an infinite bound."""
+        if not isinstance(node, Add | Neg | Mul | Dot):
+            return dense(self.evaluate(node))
+        values = [self.value(arg) for arg in node.args]
+        if isinstance(node, Mul | Dot):
+            is_zero = (values[0] == 0) | (values[1] == 0)
+            values = [np.where(is_zero, 0.0, value) for value in values]
+        return apply(node, values)
+
     def violation(self, relation: Constraint) -> float:
         below, above = relation.sides
-        excess = np.asarray(dense(self.evaluate(below)) - dense(self.evaluate(above)))
+        excess = np.asarray(self.value(below) - self.value(above))
         if is_semidefinite(relation) and np.isfinite(excess).all():
             excess = np.linalg.eigvalsh(excess + excess.T) / 2
         worst = np.max(np.abs(excess) if relation.comparison == "=" else excess, initial=0.0)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from karush.compiler.duality.context import ZERO, Context
+from karush.compiler.duality.context import SLOPE_LETTERS, ZERO, Context
 from karush.compiler.duality.draft import Draft
 from karush.compiler.duality.equations import balanced, holds, isolated, mentions, solved, unknowns_first
 from karush.compiler.simplify.terms import Term, build
-from karush.dsl.algebra import Dot, Sum
+from karush.dsl.algebra import Dot, Sum, spread
 from karush.dsl.atoms import Exp, Log, LogSumExp
 from karush.dsl.nodes import Node, Symbol
 from karush.dsl.problem import Constraint
@@ -22,11 +22,23 @@ def tidy(draft: Draft, keep_multipliers: bool) -> None:
         if not keep_multipliers and len(draft.variables) < 2:
             return False
         candidates = list(reversed(draft.inner if keep_multipliers else draft.variables))
-        rules = (_solve_for, _drop_slack, _raise_to_norm, _normalise_exponentials)
+        rules = (_solve_for_free, _drop_slack, _solve_for, _drop_idle, _raise_to_norm, _normalise_exponentials)
         return any(rule(draft, symbol) for rule in rules for symbol in candidates)
 
+    names = [symbol.label for symbol in draft.inner]
     while step():
         pass
+    _reuse_names(draft, names)
+
+
+def _reuse_names(draft: Draft, names: list[str]) -> None:
+    """If u has gone, v becomes u."""
+    for symbol in list(draft.inner):
+        spare = set(names) - {other.label for other in draft.inner}
+        letters = SLOPE_LETTERS.upper() if symbol.rank == 2 else SLOPE_LETTERS
+        better = next((letter for letter in letters if letter in spare or letter == symbol.label), symbol.label)
+        if better != symbol.label and symbol.label in names and len(symbol.label) == 1 and symbol not in draft.points:
+            draft.rename(symbol, better)
 
 
 def _solve_for(draft: Draft, symbol: Symbol) -> bool:
@@ -42,6 +54,12 @@ def _solve_for(draft: Draft, symbol: Symbol) -> bool:
                 draft.eliminate(symbol, value)
                 return True
     return False
+
+
+def _solve_for_free(draft: Draft, symbol: Symbol) -> bool:
+    """A variable with limits of its own is better kept, since they would turn into general constraints."""
+    is_limited = any(c.comparison != "=" and mentions(c, symbol) for c in draft.constraints)
+    return not is_limited and _solve_for(draft, symbol)
 
 
 def _besides_sign(draft: Draft, symbol: Symbol) -> tuple[Constraint | None, Constraint | None]:
@@ -67,6 +85,18 @@ def _drop_slack(draft: Draft, symbol: Symbol) -> bool:
         inequality = replace(inequality, label=equation.label, labelled=equation.labelled)
     draft.constraints = [inequality if c is equation else c for c in draft.constraints if c is not sign]
     draft.eliminate(symbol, value)
+    return True
+
+
+def _drop_idle(draft: Draft, symbol: Symbol) -> bool:
+    """A variable that only makes one inequality harder to meet may as well be zero."""
+    sign, other = _besides_sign(draft, symbol)
+    if not sign or not other or other.comparison not in ("<=", ">=") or symbol.label in draft.value.variables:
+        return False
+    parts = isolated(draft.context, other.sides[0] - other.sides[1], symbol)
+    if sign.comparison != ">=" or not parts or Sign.POSITIVE not in draft.context.sign(build((parts[0],))):
+        return False
+    draft.eliminate(symbol, spread(ZERO, symbol.shape))
     return True
 
 

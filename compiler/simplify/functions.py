@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from karush.compiler.simplify.terms import Term, build
-from karush.dsl.algebra import Dot, Transpose
+from karush.dsl.algebra import Dot, Sum, Transpose
 from karush.dsl.arrays import Eye, Vec
 from karush.dsl.atoms import Abs, Entr, Exp, Log, Norm, Power, Sqrt
 from karush.dsl.nodes import Node, Number
@@ -46,6 +46,10 @@ def _norm(simplifier: Simplifier, node: Node) -> Node | None:
     operand, p = node.args
     if not operand.shape:
         return Abs(operand)
+    scalar, array = simplifier.factored(simplifier.terms(operand)).scalar_and_array()
+    if not array.factors and simplifier.number(p) in (1, 2) and scalar.coefficient:
+        count = Sum(operand, **node.options).count_reduced
+        return Abs(build((scalar,))) * (count if simplifier.number(p) == 1 else Sqrt(count))
     if isinstance(operand, Transpose) and operand.args[0].rank == 2 and not node.options["axis"]:
         return Norm(operand.args[0], p)
     if isinstance(operand, Vec) and p == Number(2):
@@ -89,6 +93,8 @@ def _rel_entr(simplifier: Simplifier, node: Node) -> Node | None:
 
 def _square_over(simplifier: Simplifier, node: Node) -> Node | None:
     top, bottom = node.args
+    if isinstance(top, Number):
+        return top * top / bottom
     if bottom.is_constant and Sign.POSITIVE in simplifier.sign(bottom) and not node.options.get("axis"):
         return (Power(top, 2) if node.shape == top.shape else Dot(top, top) if not node.shape else top * top) / bottom
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from karush.compiler.simplify.terms import Term, Terms, build, combined, filled, opaque
+from karush.compiler.simplify.terms import Terms, build, combined, filled
 from karush.dsl.algebra import Add, Div, Dot, MatMul, Mul, Outer, Sum, Transpose
 from karush.dsl.arrays import Diag, Diff, Eye, Index, Ones, Range, Reshape, Stack, Trace, Vec, as_dim
 from karush.dsl.atoms import Norm, Power, TopProjector
@@ -43,6 +43,8 @@ def _transpose(simplifier: Simplifier, node: Node) -> Node | None:
     match matrix:
         case Transpose() if matrix.args[0].rank == 2:
             return matrix.args[0]
+        case Index() if simplifier(matrix.args[0].T) == matrix.args[0] and not isinstance(matrix.args[0], Eye):
+            return Index(matrix.args[0], *matrix.args[:0:-1])
         case Ones():
             return filled(Ones, node.shape)
         case Outer():
@@ -71,6 +73,8 @@ def _matrix_product(simplifier: Simplifier, node: Node) -> Node | None:
         return Dot(row, right) * column if right.rank == 1 else Outer(column, right.T @ row)
     if isinstance(right, Outer):
         return Outer(left @ right.args[0], right.args[1])
+    if isinstance(right, Ones) and right.rank == 1 and left.variables:
+        return Sum(left, axis="rows")
     if _is_unit_vector(right):
         return Index(left, Range(1, Size(left.shape[0])), right.args[2])
     return None
@@ -171,7 +175,10 @@ def _index(simplifier: Simplifier, node: Node) -> Node | None:
 def _stack(simplifier: Simplifier, node: Node) -> Node | None:
     values = {simplifier.terms(part) for part in node.args}
     uniform = len(values) == 1 and not any(factor.shape for term in next(iter(values)) for factor, _ in term.factors)
-    return build(values.pop()) if uniform else None
+    if uniform:
+        return build(values.pop())
+    is_negated = all(term.coefficient < 0 for terms in values for term in terms)
+    return -Stack(*(-part for part in node.args)) if is_negated else None
 
 
 def _refolded(simplifier: Simplifier, node: Node) -> Node | None:
@@ -192,10 +199,8 @@ def merged_stacks(simplifier: Simplifier, terms: Terms) -> Terms:
         return terms
     columns = zip(*([build((scalar,)) * part for part in stack.args] for scalar, stack in stacks if stack))
     whole = Stack(*(simplifier(Add(*column)) for column in columns))
-    uniform = _stack(simplifier, whole)
     rest = [term for term, (_, array) in zip(terms, split) if not isinstance(array.single, Stack)]
-    merged: tuple[Term, ...] = opaque(whole) if uniform is None else simplifier.terms(uniform)
-    return combined([*merged, *rest])
+    return combined([*simplifier.terms(whole), *rest])
 
 
 LINEAR_RULES: dict[str, Callable[[Simplifier, Node], Node | None]] = {

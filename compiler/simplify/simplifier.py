@@ -12,9 +12,9 @@ from karush.compiler.simplify.linear import LINEAR_RULES, merged_stacks
 from karush.compiler.simplify.terms import Term, Terms, build, combined, exact, opaque, scaled
 from karush.dsl.algebra import Add, Bilinear, Div, Dot, Linear, MatMul, Mul, Neg, Sum
 from karush.dsl.arrays import Ones, Trace, Zeros
-from karush.dsl.atoms import Power
+from karush.dsl.atoms import Abs, Power
 from karush.dsl.atoms.base import Entrywise
-from karush.dsl.nodes import Node, Number, Size, Symbol
+from karush.dsl.nodes import Node, Number, Size
 from karush.dsl.problem import Declaration
 from karush.dsl.properties import Sign
 
@@ -40,6 +40,11 @@ class Simplifier:
 
     def __call__(self, node: Node) -> Node:
         return build(self.terms(node), node.shape)
+
+    def forget(self) -> None:
+        """Call it when the declaration of a name that has been seen changes."""
+        self._terms.clear()
+        self.__dict__.pop("expander", None)
 
     def bare(self, node: Node) -> Node:
         """For a place where scalars broadcast: c rather than c ones(n)."""
@@ -167,13 +172,15 @@ class Simplifier:
         return self.total([self._reduced(base.raised(exponent)) if exponent else Term()])
 
     def _reduced(self, term: Term) -> Term:
-        """y .* y = 1 for labels, and sqrt(c)^2 = c for data."""
+        """y .* y = 1 for labels, |x|^2 = x^2, and sqrt(c)^2 = c for data."""
         result = Term(term.coefficient)
         for factor, k in term.factors:
             if self.is_unit(factor):
                 k %= 2
             if factor.name == "sqrt" and factor.is_constant and k % 2 == 0:
                 result = result.times(self.factored(self.terms(factor.args[0])).raised(k // 2))
+            elif isinstance(factor, Abs) and k % 2 == 0:
+                result = result.times(self.factored(self.terms(factor.args[0])).raised(k))
             elif k:
                 result = result.times(Term(factors=((factor, k),)))
         return result
