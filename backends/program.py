@@ -101,6 +101,11 @@ class Program:
         return len(self.linear)
 
     @property
+    def all_terms(self) -> list[Term]:
+        """Those of the objective, then those of the constraints."""
+        return [*self.terms, *(term for constraint in self.constraints for term in constraint.terms)]
+
+    @property
     def is_bounded(self) -> bool:
         """Whether any entry of x has a finite bound."""
         return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
