@@ -132,7 +132,7 @@ def solve(program: Program, run: Run) -> str | None:
     if is_free.any():
         natural = jacobi(stiff_pieces(risk.at(best.x)), program.size)
         stiffness = np.where(is_free, natural * min(1.0, np.median((stiffness / natural)[~is_free])), stiffness)
-    planes, progress = Planes(program.size, is_free, stiffness), Progress(run, best.x, best.value, checks=False)
+    planes, progress = Planes(program.size, is_free, stiffness), Progress(program, run, best.x, best.value)
     cut, tie, length = best.x, 1.0, 1.0
     for _ in run.iterations(ITERATIONS):
         planes.add(risk.at(cut))
@@ -151,12 +151,10 @@ def solve(program: Program, run: Run) -> str | None:
             return "the risk or its subgradient is not finite"
         # Where the tie accounts for most of the gap, it is what holds the method back.
         gap = max(0.0, best.value - bound)
-        tie *= 0.5 if -force @ away > gap / 2 else 1.0
+        tie = max(RIDGE, tie / 2) if -force @ away > gap / 2 else tie
         relative = progress.relative(gap + abs(force @ best.x[is_free]), best.value) ** 2
         if progress.step(
             best.x, best.value, relative, length, relative, lambda x=best.x: _mixed(program, risk, planes, x), gap
         ):  # type: ignore[misc]
-            return None
-        if tie < RIDGE and progress.is_unbounded(best.x):
             return None
     return f"it did not converge in {ITERATIONS} iterations"

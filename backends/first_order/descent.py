@@ -100,7 +100,7 @@ class Descent:
         point = first_point(self.smooth, self.run, self.simple.project)
         if point is None:
             return NO_START
-        progress = Progress(self.run, point.x, self.value(point))
+        progress = Progress(self.smooth.program, self.run, point.x, self.value(point))
         base, momentum, refresh, length = point, 1.0, FIRST_REFRESH, self.rescale(point)
         for iteration in self.run.iterations(ITERATIONS):
             if iteration == refresh and self.searches and self.preconditions:

@@ -6,18 +6,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from karush.backends.run import Run
+from karush.backends.program import Candidate, Program
+from karush.backends.run import Run, Stopped
 from karush.backends.smooth import Point, Smooth
 from karush.function import Array
 
 NO_START = "it found no point at which the objective is finite (give one as `start`)"
 MARGINS = (1.0, 1e-2, 1e-4, 1e-8)
 SEARCH_ITERATIONS = 500
+VIOLATION = 1e-9
 
 
 def first_point(smooth: Smooth, run: Run, project: Callable[[Array], Array]) -> Point | None:
     x = run.start.x if run.start else np.zeros(smooth.program.size)
     point = smooth.at(project(x))
+    _stop_if_empty(smooth.program, point.x, run)
     if not any(term.function.has_domain for term in smooth.terms):
         return point if _is_usable(point) else None
     point = smooth.at(project(smooth.inside(point.x)[0].x))
@@ -27,6 +30,18 @@ def first_point(smooth: Smooth, run: Run, project: Callable[[Array], Array]) -> 
         run.check_clock()
         point = smooth.at(project(_pushed_inside(smooth, point.x, margin)))
     return point if _is_usable(point) else None
+
+
+def _stop_if_empty(program: Program, nearest: Array, run: Run) -> None:
+    """What a projection leaves of a constraint's violation is the ray that proves it cannot be met."""
+    left = {}
+    for constraint in program.constraints:
+        side, affine = constraint(nearest), constraint.affine
+        size = affine.matrix.magnitude(np.abs(nearest)) + np.abs(affine.offset)
+        if ((np.abs(side) if constraint.kind == "equality" else side) > VIOLATION * size).any():
+            left[constraint] = side
+    if left and run.judge.infeasible(Candidate(nearest, left)):
+        raise Stopped("the constraints cannot be met")
 
 
 def _is_usable(point: Point) -> bool:

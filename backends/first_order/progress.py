@@ -6,8 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from karush.backends.newton.damped import runs_off
 from karush.backends.program import Candidate, Program
 from karush.backends.run import Run, Stopped
+from karush.backends.smooth import Smooth
 from karush.function import Array
 
 FIRST_CHECK = 32  # iterations, doubling from here, at which the certificate is asked whatever the estimate says
@@ -36,7 +38,8 @@ def why_not_free(program: Program, takes_bounds: bool = False) -> str | None:
 class Progress:
     """Keeps the lowest point, and learns from each refusal how the method's estimate compares with the certificate."""
 
-    def __init__(self, run: Run, x: Array, value: float, checks: bool = True) -> None:
+    def __init__(self, program: Program, run: Run, x: Array, value: float, checks: bool = True) -> None:
+        self.program = program
         self.run, self.origin, self.first, self.best, self.least = run, x, value, x, value
         self.threshold, self.next_check = run.settings.tol, FIRST_CHECK if checks else np.inf
         self.has_ended = False
@@ -68,7 +71,7 @@ class Progress:
             self.next_check *= 2 if is_due else 1
             error = run.judge.optimal(offered())
             self.threshold = min(run.settings.tol, estimate * max(1e-2, min(0.7, run.settings.tol / (error or 1.0))))
-            self.has_ended = error <= run.settings.tol or (is_due and self.is_unbounded(x))
+            self.has_ended = error <= run.settings.tol or (is_due and (self.is_unbounded(x) or self._runs_off(x)))
         try:
             run.record(x, float(value), float(residual), float(length), gap)
         except Stopped:
@@ -78,6 +81,11 @@ class Progress:
         finally:
             run.latest = self.best
         return self.has_ended
+
+    def _runs_off(self, x: Array) -> bool:
+        """Whether all multiples of x are better still, as for a logistic loss on classes that x separates."""
+        program = self.program
+        return not (why_not_smooth(program) or why_not_free(program)) and runs_off(Smooth(program).at(0 * x).along(x))
 
     def is_unbounded(self, x: Array) -> bool:
         direction, self.origin = x - self.origin, x

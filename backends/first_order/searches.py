@@ -85,7 +85,7 @@ def solve(program: Program, run: Run, method: str, **options: Any) -> str | None
     point = first_point(smooth, run, lambda x: np.clip(x, *bounds))
     if point is None:
         return NO_START
-    progress = Progress(run, point.x, point.value)
+    progress = Progress(program, run, point.x, point.value)
 
     def sample(x: Array) -> Sample:
         run.check_clock()

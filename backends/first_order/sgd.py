@@ -72,7 +72,7 @@ class Anchored(Stepper):
         self.steps = max(LEAST_EPOCH, min(batches.rows, EPOCH_ROWS_PER_VARIABLE * len(start.x)) // batches.size)
         anchor = batches.whole.at(self._warmed_up(start) if isinstance(rule, str) else start.x)
         value, share = anchor.value + self.penalty(anchor.x), STEP_SHARE
-        progress = Progress(self.run, anchor.x, value, checks=False)
+        progress = Progress(self.program, self.run, anchor.x, value)
         for epoch in self.run.iterations(EPOCHS):
             suited = self.rescale(anchor.x)[0]
             length = (share * suited if isinstance(rule, str) else rule) * SCHEDULES[self.schedule](epoch)

@@ -20,6 +20,7 @@ from karush.function import Array
 
 ROOT_ROUNDING = 4e-16
 ROOT_STEPS = 100
+CHORD_STEPS = 8
 LARGEST_AFFINE_SET = 5000  # rows
 
 
@@ -134,7 +135,9 @@ class Simple:
         return self._moved(v, steps, multipliers)
 
     def project(self, x: Array) -> Array:
-        return self.step(x, np.finfo(float).eps).x
+        earlier = self.multipliers
+        nearest, self.multipliers = self.step(x, np.finfo(float).eps).x, earlier
+        return nearest
 
     def _moved(self, v: Array, steps: Array, multipliers: dict[Constraint, Array]) -> Candidate:
         force = np.zeros(len(v))
@@ -179,11 +182,12 @@ def _falling_root(function: Callable[[Array], Array], start: Array, width: Array
         a, at_a = np.where(is_open, b, a), np.where(is_open, at_b, at_a)
         b, width = np.where(is_open, np.maximum(b + direction * width, floor), b), 4 * width
         at_b = function(b)
-    for _ in range(ROOT_STEPS):
+    for count in range(3 * ROOT_STEPS):
         is_open = (np.sign(at_a) == -np.sign(at_b)) & (np.abs(at_b) > noise) & (abs(a - b) > ROOT_ROUNDING * abs(b))
         if not is_open.any():
             break
-        share = at_b / (at_b - at_a)
+        # Chords crawl along a flat stretch, so a long search halves its bracket every other step.
+        share = 0.5 if count > CHORD_STEPS and count % 2 else at_b / (at_b - at_a)
         c = np.where(is_open, b + (a - b) * np.where(np.isfinite(share), share, 0.5), b)
         at_c = function(c)
         has_crossed = np.sign(at_c) == -np.sign(at_b)

@@ -138,7 +138,7 @@ class Stages(Stepper):
         if point is None:
             return NO_START
         x, batches, run = point.x, self.batches, self.run
-        self.progress = Progress(run, x, self.program.objective(x), checks=False)
+        self.progress = Progress(self.program, run, x, self.program.objective(x), checks=False)
         suited, longest = self.rescale(x)
         length, longest = (suited, longest) if isinstance(rule, str) else (rule, np.inf)
         adapts = self.schedule == "adaptive"
