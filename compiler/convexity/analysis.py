@@ -87,8 +87,8 @@ def analyse(problem: Problem, known: Mapping[str, Any] = MappingProxyType({})) -
     return Analysis(problem, exponents)
 
 
-def analyse_with_data(analysis: Analysis, evaluate: Evaluator) -> Analysis:
-    """The analysis to solve with, its conditions checked; or a ConvexityError."""
+def analyse_with_data(analysis: Analysis, evaluate: Evaluator, explains: bool = True) -> Analysis:
+    """The analysis to solve with, its conditions checked; or a ConvexityError, whose reasons take time to find."""
     exponents = {node: _exponent(node, evaluate) for node in analysis._open_exponents}
     broken = None
     if analysis.is_convex and exponents == analysis._exponents:
@@ -104,7 +104,11 @@ def analyse_with_data(analysis: Analysis, evaluate: Evaluator) -> Analysis:
     if variant is analysis or not variant.is_convex or not all(map(readings.allows, variant.conditions)):
         general, variant = variant, Analysis(analysis.written, exponents, evaluate)
         if not variant.is_convex:
-            raise _complaint(broken, analysis, general, variant, evaluate)
+            raise (
+                _complaint(broken, analysis, general, variant, evaluate)
+                if explains
+                else ConvexityError("The model is not convex.")
+            )
     analysis._variants = [variant, *analysis._variants][:VARIANTS_KEPT]
     return variant
 

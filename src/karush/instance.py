@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Instance:
-    def __init__(self, problem: Problem, analysis: Analysis, arrays: Mapping[str, Any]) -> None:
+    def __init__(self, problem: Problem, analysis: Analysis, arrays: Mapping[str, Any], explains: bool = True) -> None:
         self.began, self.problem = time.perf_counter(), problem
         try:
             self.values = bind(problem, arrays)
@@ -42,25 +42,14 @@ class Instance:
             self.problem, self.values, analysis = bounded[0], bind(*bounded), analyse(bounded[0])
         evaluate = Evaluator(self.values)
         with np.errstate(all="ignore"):
-            self.analysis = analyse_with_data(analysis, evaluate)
+            self.analysis = analyse_with_data(analysis, evaluate, explains)
         self.lowered = lower(self.analysis.problem, self.analysis.implied, self.analysis.facts, evaluate)
 
     def starting_point(self, start: Solution | Mapping[str, Any] | None) -> Candidate | None:
         if start is None:
             return None
         lowered = self.lowered
-        if not isinstance(start, Solution | Mapping):
-            raise DataError("`start` is a Solution, or a mapping from variables to values.")
-        values = as_arrays(start.variables if isinstance(start, Solution) else start)
-        for name, value in values.items():
-            if name not in lowered.variables:
-                raise DataError(f"`start` has {name}, but the variables are {', '.join(lowered.variables)}.")
-            shape = lowered.variables[name][1]
-            if np.squeeze(value).shape != np.empty(shape, dtype=bool).squeeze().shape:
-                raise ShapeError(f"`start` gives {name} the shape {value.shape}, but it has the shape {shape}.")
-            if not np.isfinite(value).all():
-                raise DataError(f"`start` gives {name} a value that is not finite.")
-        x = lowered.point(values)
+        x = lowered.point(start_values(start, {name: shape for name, (_, shape) in lowered.variables.items()}))
         for constraint in lowered.program.constraints:
             if constraint.epigraph is not None:
                 x[constraint.epigraph] = np.nan_to_num(constraint(x), posinf=0.0)
@@ -104,7 +93,7 @@ class Instance:
             status=outcome.status,
             value=float(sign * value + 0.0),
             variables=self._named(verdict.candidate.x),
-            duals=Named({c.label: self._reported(c, dual) for c, dual in zip(self.problem.all_constraints, duals)}),
+            duals=named_duals(self.problem, duals, self.values),
             certificate=verdict.certificate,
             backend=outcome.backend,
             history=history,
@@ -121,6 +110,24 @@ class Instance:
     def _named(self, x: Array) -> Named:
         return Named({name: value[()] for name, value in self.lowered.values(x).items()})
 
-    def _reported(self, constraint: Any, dual: Array) -> Any:
+
+def start_values(start: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
+    if not isinstance(start, Solution | Mapping):
+        raise DataError("`start` is a Solution, or a mapping from variables to values.")
+    values = as_arrays(start.variables if isinstance(start, Solution) else start)
+    for name, value in values.items():
+        if name not in shapes:
+            raise DataError(f"`start` has {name}, but the variables are {', '.join(shapes)}.")
+        if np.squeeze(value).shape != np.empty(shapes[name], dtype=bool).squeeze().shape:
+            raise ShapeError(f"`start` gives {name} the shape {value.shape}, but it has the shape {shapes[name]}.")
+        if not np.isfinite(value).all():
+            raise DataError(f"`start` gives {name} a value that is not finite.")
+    return {name: value.reshape(shapes[name]) for name, value in values.items()}
+
+
+def named_duals(problem: Problem, duals: list[Array], sizes: Mapping[str, Any]) -> Named:
+    named = Named()
+    for constraint, dual in zip(problem.all_constraints, duals):
         shape = constraint.reported_shape
-        return (dual if shape is None else dual.reshape([size_value(dim, self.values) for dim in shape]))[()]
+        named[constraint.label] = (dual if shape is None else dual.reshape([size_value(n, sizes) for n in shape]))[()]
+    return named

@@ -128,13 +128,25 @@ class Model(Derivations):
         return solutions
 
     def _solve(self, data: Data, options: Options, cache: dict[Any, Any], columns: Data | None = None) -> Solution:
+        arrays = self.data | as_arrays(data)
+        problem, analysis = self._compiled(arrays)
         request = options.request(cache)
-        instance = self.instance(data)
-        outcome = instance.solve(replace(request, start=instance.starting_point(options.start)))
         kept = {name: labels for name, labels in self._columns.items() if name not in data}
-        solution = instance.solution(
-            outcome, self, _labels(instance.problem, kept | dict(columns or _column_names(data)))
-        )
+        labels = _labels(problem, kept | dict(columns or _column_names(data)))
+        try:
+            instance = Instance(problem, analysis, arrays, explains=not options.local)
+        except ConvexityError:
+            if not options.local:
+                raise
+            from karush.local import local_solution
+
+            solution = replace(local_solution(self, problem, arrays, request, options.start), labels=labels)
+        else:
+            if options.local:  # a convex model needs no restarts
+                own = {name: value for name, value in request.settings.options.items() if name != "restarts"}
+                request = replace(request, settings=replace(request.settings, options=own))
+            outcome = instance.solve(replace(request, start=instance.starting_point(options.start)))
+            solution = instance.solution(outcome, self, labels)
         if solution.status == "unfinished":
             warnings.warn(solution.message, RuntimeWarning, stacklevel=3)
         return solution
