@@ -121,7 +121,7 @@ class Formulation:
 
     def candidate(self, x: Array, z: Array, is_ray: bool = False) -> Candidate:
         """A ray's slopes leave the objective out."""
-        duals = self.reduction.duals(x, z, is_ray)
+        duals = self.reduction.duals(z)
         multipliers = {constraint: _multiplier(constraint, duals[rows]) for constraint, rows in self.rows.items()}
         slopes: dict[Term, Any] = {}
         if self.arguments:

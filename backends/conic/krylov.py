@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
 import numpy as np
 
 from karush.function import Array
 
-MOST_STEPS = int(os.environ.get("MS", 10))
+MOST_STEPS = 10
 
 
 def refine(

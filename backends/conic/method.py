@@ -1,94 +1,114 @@
-"""Mehrotra's predictor-corrector method on the homogeneous embedding."""
+"""Mehrotra's predictor-corrector method on the homogeneous embedding, with Gondzio's correctors where they pay."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from karush.backends.conic.embedding import Embedding, Linearisation, Point
+from karush.backends.conic.cones import Nonnegative
+from karush.backends.conic.embedding import Aim, Embedding, Linearisation, Point
+from karush.backends.conic.start import starting_point
 from karush.function import Array
 
-TO_BOUNDARY = float(os.environ.get("TB", 0.99))  # the share of the longest step that is taken
+E = lambda k, v: float(os.environ.get(k, v))
+# The share of the way to the boundary that a step goes: the further the predictor got, the nearer the second figure.
+TO_BOUNDARY = 0.99, 0.9999
+LONGEST_STEP = 1 / TO_BOUNDARY[0]
 SHORTEST_STEP = 1e-6
-REG = float(os.environ.get("REG", 1e-10))
-# Regularisation and pivoting: each is tried when the one before gives a step that misses its equations badly.
-LADDER = ((REG, False), (REG * 100, False), (REG / 1e3, True))
-TOLERABLE_ERROR = float(os.environ.get("TE", 30))
-RB=float(os.environ.get("RB", 1)); BP=float(os.environ.get("BP", 1))
+# Relative to the iterate: where the regularisation starts, and the range in which it stays.
+REGULARISATION, LEAST_REGULARISATION, MOST_REGULARISATION = E("REG", 1e-10), 1e-14, 1e-8
+TOLERABLE_ERROR = 30.0  # a step that misses its equations by more than this many times the allowance is tried again
+# A corrector is tried on a step that is not yet good, aims this much further, and herds products into this range.
+GOOD_STEP, AMBITION, SPREAD = 0.8, 0.3, 10.0
+SOLVES_PER_CORRECTOR, MOST_CORRECTORS = E("SPC", 4.0), 3
 DEBUG = os.environ.get("DEBUG")
+
+
+class Move(NamedTuple):
+    step: Point
+    length: float  # up to the boundary
+    share: float = 1.0  # of that length, to be taken
+    error: float = np.inf
 
 
 def iterates(embedding: Embedding) -> Iterator[tuple[Linearisation, float]]:
     """Each iterate with the length of the step that led to it, until no step can be made."""
-    point, length = starting_point(embedding), 0.0
+    point, length, regularisation = starting_point(embedding), 0.0, REGULARISATION
     while True:
         here = Linearisation(embedding, point)
         yield here, length
         try:
             embedding.cones.scale(point.s, here.z)
             embedding.kkt.update()
-            step, length = _reliable_step(here)
+            move, regularisation = _accurate_move(here, regularisation)
         except np.linalg.LinAlgError:
             return
-        if step is None or not length > SHORTEST_STEP:
+        if move is None or not move.length > SHORTEST_STEP:
             return
-        point = point.moved(step, length)
+        length = min(1.0, move.share * move.length)
+        point = here.moved_apart(move.step, move.share) if embedding.is_linear else point.moved(move.step, length)
 
 
-def _reliable_step(here: Linearisation) -> tuple[Point | None, float]:
-    best: tuple[Point | None, float] = None, 0.0
-    least, balance = np.inf, (here.dual_size / here.primal_size) ** BP
-    for regularisation, pivoting in LADDER:
-        if here.embedding.kkt.factor(regularisation * balance * RB, regularisation / balance / RB, pivoting):
-            step, length, error = _predict_and_correct(here)
-            if DEBUG:
-                print(f"      reg {regularisation:.0e} err {error:.1e} len {length:.3f}")
-            if error < least:
-                best, least = (step, length), error
-            if error <= TOLERABLE_ERROR:
-                break
-    return best
+def _accurate_move(here: Linearisation, usual: float) -> tuple[Move | None, float]:
+    """Less regularisation spoils the equations less, more keeps the factors stable, and pivoting does both at a price."""
+    best, balance = None, here.dual_size / here.primal_size * E("RB", 0.1)
+    ladder = (usual, False), (usual / 100, False), (usual * 100, False), (LEAST_REGULARISATION, True)
+    for regularisation, pivoting in ladder:
+        if not here.embedding.kkt.factor(regularisation * balance, regularisation / balance, pivoting):
+            continue
+        move = _predict_and_correct(here)
+        if DEBUG:
+            print(f"      reg {regularisation:.0e} err {move.error:.1e} len {move.length:.3f}")
+        if move.error < (best.error if best else np.inf):
+            best, usual = move, usual if pivoting else regularisation
+        if move.error <= TOLERABLE_ERROR:
+            break
+    return best, min(max(usual, LEAST_REGULARISATION), MOST_REGULARISATION)
 
 
-def _predict_and_correct(here: Linearisation) -> tuple[Point, float, float]:
+def _predict_and_correct(here: Linearisation) -> Move:
     point, embedding = here.point, here.embedding
     here.prepare()
-    aim = 1.0, point.s, point.tau * point.kappa
-    predictor = here.step(here.direction(*aim), *aim)
-    centring = (1 - here.longest(predictor, 1.0)) ** 3
+    aim = Aim(1.0, point.s, point.tau * point.kappa)
+    predictor = here.step(here.direction(aim), aim)
+    reach = here.longest(predictor, 1.0)
+
+    centring = (1 - reach) ** 3
     target = centring * here.mu
     shift = embedding.cones.shift(target, predictor.s, predictor.v[embedding.z])
-    aim = 1 - centring, shift, point.tau * point.kappa + predictor.tau * predictor.kappa - target
-    solution, error = here.refined(here.direction(*aim), *aim[:2])
-    step = here.step(solution, *aim)
-    return step, TO_BOUNDARY * here.longest(step, 1 / TO_BOUNDARY), error
+    aim = Aim(1 - centring, shift, aim.last_shift + predictor.tau * predictor.kappa - target)
+    direction = here.direction(aim)
+    move = _move(here, direction, aim)
+
+    orthant = embedding.cones.orthant
+    for _ in range(min(int(embedding.kkt.factors.solves_per_factorisation / SOLVES_PER_CORRECTOR), MOST_CORRECTORS)):
+        if orthant is None or move.length > GOOD_STEP:
+            break
+        better_aim = _recentred(here, orthant, move, aim, target)
+        better = _move(here, better_direction := here.direction(better_aim), better_aim)
+        if not better.length > move.length:
+            break
+        aim, direction, move = better_aim, better_direction, better
+
+    refined, error = here.refined(direction, aim)
+    move = move if refined is direction else _move(here, refined, aim)
+    return Move(move.step, move.length, min(max(reach, TO_BOUNDARY[0]), TO_BOUNDARY[1]), error)
 
 
-def starting_point(embedding: Embedding) -> Point:
-    """The least-squares s and z, pushed into the cones as Mehrotra does; or the centre, if a cone is not symmetric."""
-    cones, kkt, centre = embedding.cones, embedding.kkt, embedding.cones.centre()
-    v = np.concatenate([np.zeros(kkt.variables), centre])
-    if not cones.is_symmetric:
-        return Point(v, centre, 1.0, 1.0)
-    cones.scale(centre, centre)
-    kkt.update()
-    if not kkt.factor(1e-8, 1e-8):
-        return Point(v, centre, 1.0, 1.0)
-    is_primal = embedding.signs > 0
-    primal, dual = kkt.solve(-embedding.data * is_primal), kkt.solve(-embedding.data * ~is_primal)
-    if len(embedding.problem.P.rows):
-        primal = dual = primal + dual
-    if not cones.degree:
-        return Point(primal, centre, 1.0, 1e-8)
-    s, z = -primal[embedding.z], dual[embedding.z].copy()
-    s[: cones.parts[0].rows.start] = 0.0
-    s, z = (_inside(u, cones.margin(u), centre) for u in (s, z))
-    gap = s @ z
-    s, z = s + gap / (2 * z @ centre) * centre, z + gap / (2 * s @ centre) * centre
-    return Point(np.concatenate([primal[embedding.x], z]), s, 1.0, float(s @ z) / cones.degree)
+def _move(here: Linearisation, direction: Array, aim: Aim) -> Move:
+    step = here.step(direction, aim)
+    return Move(step, here.longest(step, LONGEST_STEP))
 
 
-def _inside(v: Array, margin: float, centre: Array) -> Array:
-    return v + (max(-1.5 * margin, 0.0) + float(os.environ.get("IN", 1e-2))) * centre
+def _recentred(here: Linearisation, orthant: Nonnegative, move: Move, aim: Aim, target: float) -> Aim:
+    """Also corrects the products s z that a longer step would leave far from the target."""
+
+    def excess(products: Array | float) -> Array:
+        return np.minimum(products - np.clip(products, target / SPREAD, target * SPREAD), target * SPREAD)
+
+    trial, shift = here.point.moved(move.step, min(1.0, move.length + AMBITION)), aim.shift.copy()
+    shift[orthant.rows] += excess(trial.s[orthant.rows] * trial.v[here.embedding.z][orthant.rows]) / orthant.z
+    return Aim(aim.share, shift, aim.last_shift + float(excess(trial.tau * trial.kappa)))

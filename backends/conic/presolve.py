@@ -80,7 +80,7 @@ class Reduction:
         full[self.free] = x
         return full
 
-    def duals(self, x: Array, z: Array, is_ray: bool) -> Array:
+    def duals(self, z: Array) -> Array:
         """A dual value for each of the builder's rows."""
         full = np.zeros(self.height)
         full[self.order] = z

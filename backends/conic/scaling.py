@@ -98,8 +98,8 @@ def _balance(problem: ConeProgram, groups: Array, is_bound: Array) -> tuple[Arra
     i, j, sizes = i[inside], j[inside], sizes[inside]
     for _ in range(RUIZ_PASSES):
         scaled = sizes * rows[i] * columns[j]
-        rows /= _largest(i, scaled, height + 2) ** .5
-        columns /= _largest(j, scaled, width + 1) ** .5
+        rows /= _largest(i, scaled, height + 2) ** 0.5
+        columns /= _largest(j, scaled, width + 1) ** 0.5
     return rows[groups], columns[:width]
 
 

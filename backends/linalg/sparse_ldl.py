@@ -10,6 +10,7 @@ A small or dense matrix is all border. The sparse part is not pivoted, so the ca
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -23,8 +24,11 @@ from karush.function import Array
 ALWAYS_DENSE = 80  # up to this order LAPACK wins whatever the pattern
 DENSE_SPEED = 20.0  # LAPACK's operations in the time of one sparse operation
 SUPERNODAL_SPEED = 3.0
+MOST_PIVOTED_WORK = 2e8  # pivoting multiplies the fill, and beyond this would take minutes
+CALL_COST = 1e5  # operations in the time that Python spends around one solve
 SOLVE_COST = 8.0  # sparse operations per row or entry in a pair of triangular solves
-HEAVY_WORK, HEAVY_WORK_PER_ENTRY = 5e6, 40  # from both of these on, factors are worked on in dense panels
+HEAVY_WORK, HEAVY_WORK_PER_ENTRY = 2e6, 40  # from both of these on, factors are worked on in dense panels
+WORTH_LOADING_NUMBA = 5e7
 
 
 class QuasiDefinite:
@@ -51,7 +55,7 @@ class QuasiDefinite:
         self.positions = positions[len(fixed) :]
 
     def factor(self, values: Array, pivoting: bool = False) -> bool:
-        """False if the matrix is seen to be singular. `pivoting` is several times slower, and stable."""
+        """False if the matrix is seen to be singular. `pivoting` is stable but slow, and False where far too slow."""
         store = self.base.copy()
         np.add.at(store, self.positions, values)
         if self.sparse and not self.sparse.factor(store[: self.split], pivoting):
@@ -86,7 +90,7 @@ class QuasiDefinite:
         result[self.order] = np.concatenate([self.sparse.solve(head) - tail @ self.reduced, tail])
         return result
 
-    @property
+    @cached_property
     def solves_per_factorisation(self) -> float:
         """About how many solves take as long as one factorisation. Known once it has been factored."""
         size = self.inner + self.border
@@ -94,7 +98,7 @@ class QuasiDefinite:
         work /= SUPERNODAL_SPEED if self.sparse and self.sparse.ldl and self.sparse.supernodal else 1
         one_solve = SOLVE_COST * self.inner + 2 * entries
         work += self.border * one_solve + 2 * self.border**2 * size / DENSE_SPEED
-        return work / (one_solve + self.border * size + 1)
+        return work / (one_solve + self.border * size + CALL_COST)
 
 
 class _Sparse:
@@ -107,6 +111,8 @@ class _Sparse:
         self.ldl: Any = None
 
     def factor(self, values: Array, pivoting: bool) -> bool:
+        if pivoting and self.ldl and self.effort[0] > MOST_PIVOTED_WORK:
+            return False
         self.upper.data = values
         try:
             self.solve = self._pivoted() if pivoting else self._unpivoted()
@@ -128,9 +134,9 @@ class _Sparse:
 
     @cached_property
     def supernodal(self) -> Any:
-        """Takes over from qdldl, in the order that it found, where L fills in enough to repay loading Numba."""
+        """Takes over from qdldl, in the order that it found, where L fills in."""
         work, entries = self.effort
-        if work < max(HEAVY_WORK, HEAVY_WORK_PER_ENTRY * entries):
+        if work < max(HEAVY_WORK if "numba" in sys.modules else WORTH_LOADING_NUMBA, HEAVY_WORK_PER_ENTRY * entries):
             return None
         from karush.backends.linalg.supernodal import Supernodal
 

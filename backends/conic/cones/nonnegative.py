@@ -33,7 +33,11 @@ class Nonnegative(Cone):
         return self.s + (ds * dz - target) / self.z
 
     def step(self, ds: Array, dz: Array, limit: float) -> float:
-        return step_within(-min((ds / self.s).min(), (dz / self.z).min()), limit)
+        return step_within(max(self.paces(ds, dz)), limit)
+
+    def paces(self, ds: Array, dz: Array) -> tuple[float, float]:
+        """The share of the way to the boundary that a unit step takes s, and z."""
+        return -(ds / self.s).min(), -(dz / self.z).min()
 
     def values(self) -> Array:
         return self.ratio
