@@ -32,11 +32,11 @@ from karush.compiler.rewriting.forms import (
 )
 from karush.compiler.rewriting.rules import Stage, rule
 from karush.dsl.algebra import Add, Div
-from karush.dsl.atoms import Atom, Entr, KlDiv, Log, Power, RelEntr, Sqrt
+from karush.dsl.atoms import Abs, Atom, Entr, KlDiv, Log, Power, RelEntr, Sqrt
 from karush.dsl.atoms.curve import SMOOTH, Curve, End, scalar_formula, slot
 from karush.dsl.atoms.curve_conjugate import CurveConjugate
 from karush.dsl.atoms.hypot import Hypot
-from karush.dsl.nodes import Node, Number, Symbol, walk
+from karush.dsl.nodes import Node, Number, Symbol, transform, walk
 from karush.dsl.properties import Monotonicity, Sign
 
 MOST_OPERANDS, MOST_NODES = 3, 60
@@ -208,8 +208,15 @@ def _supposed_sign(node: Node) -> Sign:
 
 
 def curve(node: Node, attempt: Attempt) -> Curve | None:
-    for operands in _operand_choices(node):
-        template = Template(node, operands)
+    absolutes = {part.args[0]: part for part in walk(node) if isinstance(part, Abs) and part.variables}
+
+    def in_absolutes(part: Node) -> Node:
+        is_even = isinstance(part, Power) and (exact(part.args[1]) or 1) % 2 == 0
+        return part.rebuilt(absolutes.get(part.args[0], part.args[0]), part.args[1]) if is_even else part
+
+    uniform = transform(node, in_absolutes)
+    for operands in _operand_choices(uniform):
+        template = Template(uniform, operands)
         if not template.is_usable or is_affine(template.body) or len(list(walk(template.body))) > MOST_NODES:
             continue
         for box, supposed in _boxes(template, attempt):
@@ -238,8 +245,10 @@ def smooth_term(node: Node, attempt: Attempt) -> Node | None:
 def smooth_terms(node: Node, attempt: Attempt) -> Node | None:
     groups: list[Node] = []
     others = []
-    for weight, term in weighted_terms(node):
-        if is_affine(term) or (type(term) not in SMOOTH and attempt.is_proved(weighted(weight, term), attempt.wanted)):
+    terms = weighted_terms(node)
+    operands = {leaf for _, term in terms if type(term) in SMOOTH for leaf in _leaves(term)}
+    for weight, term in terms:
+        if is_affine(term) or (type(term) not in SMOOTH and term not in operands):
             others.append(weighted(weight, term))
             continue
         linked = [group for group in groups if group.variables & term.variables]

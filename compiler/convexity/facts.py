@@ -32,6 +32,7 @@ PROPAGATION_ROUNDS = 3
 INCREASING: dict[type[Node], Callable[[Any], Any]] = {
     Exp: np.exp,
     Log: np.log,
+    atoms.Sigmoid: lambda x: 1 / (1 + np.exp(-x)),
     Softplus: lambda x: np.logaddexp(x, 0),
 }
 
@@ -96,9 +97,9 @@ class ModelFacts:
         subjects = tuple(term for term in form if (term.variables if node.variables else term != ONE))
         self.add(Inequality(form, subjects, Sign.NONZERO in sign))
 
-    def domains(self) -> Iterator[Constraint]:
-        """What the atoms of the model, as written, ask of their arguments."""
-        for node in walk(*(root for root in roots_of(self.problem) if not is_affine(root))):
+    def domains(self, *others: Node) -> Iterator[Constraint]:
+        """What the atoms of the model as written, and of any other expressions, ask of their arguments."""
+        for node in walk(*(root for root in roots_of(self.problem) if not is_affine(root)), *others):
             if isinstance(node, Atom) and node.variables:
                 for needed in node.domain(self):
                     if needed.lhs.variables or needed.rhs.variables:
@@ -205,7 +206,7 @@ class ModelFacts:
                 return self.limits(node.args[0]).times(self.limits(node.count_reduced))
             case Stack() | Block() | Range():
                 return reduce(Interval.hull, each())
-            case Compare():
+            case Compare() | atoms.Softmax():
                 return Interval(0.0, 1.0)
             case Abs():
                 return self.limits(node.args[0]).absolute()

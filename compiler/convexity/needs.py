@@ -12,7 +12,8 @@ from karush.compiler.convexity.conditions import Condition, HasSign, IsSemidefin
 from karush.compiler.convexity.facts import ModelFacts, common_shape_sum
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.rewriting.forms import Form, fixed, linear_form, remembered, varying
-from karush.compiler.rewriting.quadratic_forms import chain, form_in, transposed
+from karush.compiler.rewriting.polynomials import completed_squares
+from karush.compiler.rewriting.quadratic_forms import chain, form_by_axis, form_in, transposed
 from karush.dsl.algebra import Add, Bilinear, Div, Linear, MatMul, Mul, Neg, Outer, Sum, Transpose
 from karush.dsl.arrays import Diag, Eye, Index, Kron, Ones, Zeros
 from karush.dsl.atoms import Sqrt
@@ -86,17 +87,23 @@ class Finder:
             if (factor > 0) == (Sign.NONNEGATIVE in sign) and (found := self._of_form(rest, sign)) is not None:
                 return found
         if node not in (form := linear_form(node)):
-            return self._of_form(form, sign)
+            found = self._of_form(form, sign)
+            squares = completed_squares(node) if found is None else None
+            return self._of_form(linear_form(squares), sign) if squares else found
         if Sign.NONZERO in sign and not isinstance(node, Mul | Div | Sum | Index):
             return None
-        if (quadratic := form_in(node)) and (middle := quadratic.middle) and middle.side != "entries":
+        if (
+            (quadratic := form_in(node) or form_by_axis(node))
+            and (middle := quadratic.middle)
+            and middle.side != "entries"
+        ):
             is_data = middle.factor.is_constant
             return (
                 together([self.sign(quadratic.weight, Sign.NONNEGATIVE), self.semidefinite(middle.factor, sign)])
                 if is_data
                 else None
             )
-        if quadratic:
+        if quadratic and not node.shape:
             return self.sign(quadratic.node, sign) if quadratic.node != node else self._of_product(node, sign)
         if isinstance(node, Bilinear | Div):
             return self._of_product(node, sign)
@@ -123,6 +130,8 @@ class Finder:
     def semidefinite(self, matrix: Node, sign: Sign) -> Needs:
         """For the symmetric part of a data matrix: by its make-up where that is enough, and else by its values."""
         found = self._by_structure(matrix, sign)
+        if found and isinstance(matrix, Add) and any(Sign.NONPOSITIVE in condition.sign for condition in found):
+            found = None  # in P - c Q, nobody means c to be negative
         if found is not None or self._by_structure(matrix, -sign) == ():
             return found
         if isinstance(matrix, Neg | Transpose):

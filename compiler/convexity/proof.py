@@ -118,7 +118,9 @@ def _lost_domains(problem: Problem, claims: list[Claim], facts: ModelFacts, read
     if not any(step.is_rewrite for step in steps):
         return []
     kept = {domain for step in steps for domain in step.domains}
-    lost = [domain for domain in dict.fromkeys(facts.domains()) if domain not in kept]
+    # A rule that vouches for a domain has handed it on to its result, which may be rewritten in its turn.
+    heirs = [step.parts[0].written for step in steps if step.is_rewrite and step.domains]
+    lost = [domain for domain in dict.fromkeys(facts.domains(*heirs)) if domain not in kept]
     if not lost:
         return []
     # These facts leave out the written domains, which must not vouch for themselves.

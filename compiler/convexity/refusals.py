@@ -33,7 +33,7 @@ def _demand(claim: Claim, trail: list[Step], sense: str) -> str:
             if isinstance(step.written, Neg):
                 return "it is subtracted"
             if isinstance(step.written, atoms.Atom):
-                return f"it stands inside {_quoted(step.written)}, {step.rule}"
+                return f"it stands inside {_quoted(step.written)} ({step.rule})"
             is_flipped = fault.curvature is not Curvature.AFFINE
             return "its weight is negative" if is_flipped else f"{_quoted(step.written)} takes it with both signs"
     if claim.constraint is None:
@@ -57,7 +57,7 @@ def _advice(claim: Claim, fault: Step, facts: ModelFacts) -> str | None:
         return "An exponent below 1 is not convex. The nearest convex choice is the 1-norm."
     if isinstance(node, atoms.Min | atoms.Minimum) and fault.curvature is Curvature.CONVEX:
         return "A minimum of convex functions is seldom convex. Fix which one is least, solve, and choose again."
-    if isinstance(node, atoms.Det):
+    if any(isinstance(part, atoms.Det) for part in (node, *node.args)):
         return "log_det(X) is concave, and has the same maximiser as det(X) or a root of it."
     if isinstance(node, Div | atoms.Power):
         base = node.args[isinstance(node, Div)]
@@ -65,6 +65,10 @@ def _advice(claim: Claim, fault: Step, facts: ModelFacts) -> str | None:
             return (
                 f"If {to_text(base)} is meant to be positive, declare that, or add the constraint {to_text(base)} >= 0."
             )
+    if isinstance(node, Div) and node.args[0].variables and facts.sign(node.args[1]).weak:
+        if comparison:
+            return "Multiply both sides by the denominator."
+        return "For a ratio whose two parts scale alike, fix one of them at 1 by a constraint, and optimise the other."
     if isinstance(node, Bilinear) and all(arg.variables for arg in node.args):
         left, right = node.args
         if comparison and fault.curvature is Curvature.CONCAVE and not node.shape and not left.shape:
@@ -84,7 +88,8 @@ def refusal(
     fault = trail[-1]
     marked = next((step.written for step in trail[::-1] if step.written.span), fault.written)
     span = marked.span or (claim.constraint.span if claim.constraint else None)
-    subject = _quoted(marked) if marked is fault.written else f"in {_quoted(marked)}, {_quoted(fault.written)}"
+    is_whole = marked is fault.written or any(s.written is marked and s.curvature is fault.curvature for s in trail)
+    subject = _quoted(marked) if is_whole else f"in {_quoted(marked)}, {_quoted(fault.written)}"
     message = (
         f"The model is not proved convex: {subject} must be {fault.curvature.value}, "
         f"as {_demand(claim, trail, problem.sense)}, but {fault.rule}."
@@ -94,7 +99,7 @@ def refusal(
     if deciding:
         advice = f"This depends on the exponent {deciding[0]}: declare its range, or give its value."
     error = ConvexityError(message, span, "\n".join(filter(None, [advice, LOCAL])))
-    return error if deciding else with_counterexample(error, claim, problem, facts, evaluate)
+    return error if deciding or claim.is_domain else with_counterexample(error, claim, problem, facts, evaluate)
 
 
 def with_counterexample(

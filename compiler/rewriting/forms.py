@@ -139,8 +139,15 @@ def negated(node: Node) -> Node:
 
 
 def weighted(weight: Node, node: Node) -> Node:
-    value = exact(weight)
-    return scaled(value, node) if value else weight if node == ONE else Mul(weight, node)
+    if value := exact(weight):
+        return scaled(value, node)
+    return (
+        negated(weighted(weight.args[0], node))
+        if isinstance(weight, Neg)
+        else weight
+        if node == ONE
+        else Mul(weight, node)
+    )
 
 
 def added(terms: Iterable[Node]) -> Node:

@@ -94,6 +94,8 @@ def monomial(node: Node, context: Context) -> Monomial:
         return Monomial()
     if isinstance(node, Sigmoid) and node.variables:
         return Monomial(factors={1 + Exp(negated(node.args[0])): Fraction(-1)})
+    if isinstance(node, Abs) and node.variables and Sign.NONNEGATIVE in context.sign(node.args[0]):
+        return monomial(node.args[0], context)
     if isinstance(node, Mul | Div):
         left, right = (monomial(arg, context) for arg in node.args)
         if isinstance(node, Mul) or _can_divide_by(right, context):

@@ -12,23 +12,30 @@ from karush.compiler.rewriting.forms import (
     fixed,
     from_form,
     linear_form,
+    polynomial_degree,
     ratio,
     scaled,
     varying,
     weighted,
     weighted_terms,
 )
-from karush.compiler.rewriting.logarithms import logarithm
+from karush.compiler.rewriting.logarithms import log_of_sum, logarithm
 from karush.compiler.rewriting.monomials import HALF, Factors, monomial, product
 from karush.compiler.rewriting.rules import Action, Context, Stage, rule
-from karush.compiler.rewriting.sums import Summand, reduced, roots
+from karush.compiler.rewriting.sums import Summand, entries_of, reduced, roots
 from karush.dsl import atoms
-from karush.dsl.algebra import Div, Mul, Sum
-from karush.dsl.atoms import Abs, Exp, Norm, Power, Sqrt
+from karush.dsl.algebra import Div, Mul, Sum, spread
+from karush.dsl.atoms import Abs, Exp, Huber, Log, LogSumExp, Norm, Power, Sqrt
 from karush.dsl.atoms.power import raised
-from karush.dsl.atoms.perspective import Perspective
-from karush.dsl.nodes import Node, Number
+from karush.dsl.atoms.scaled_losses import HuberPerspective, LogSumExpPerspective
+from karush.dsl.nodes import Node, Number, walk
 from karush.dsl.properties import Sign
+
+PERSPECTIVES: dict[type[Node], type[Node]] = {
+    Exp: atoms.ExpPerspective,
+    Huber: HuberPerspective,
+    LogSumExp: LogSumExpPerspective,
+}
 
 
 def product_rule(reason: str) -> Callable[[Callable[[Factors, Context], Node | None]], Action]:
@@ -79,8 +86,8 @@ def square_over(factors: Factors, context: Context) -> Node | None:
 
 def _square_over(part: Summand, below: Node) -> Node:
     entries, is_summed, axis = part
-    if entries.is_constant:
-        return Mul(Power(entries, 2), Power(below, -1))
+    if entries.is_constant and not is_summed:
+        return weighted(raised(entries, Number(2)), Power(below, -1))
     if not is_summed:
         return atoms.SquareOver(entries, below)
     if axis is None and below.shape:
@@ -110,14 +117,28 @@ def power_perspective(factors: Factors, context: Context) -> Node | None:
 
 @product_rule("a perspective, t f(x / t)")
 def perspective(factors: Factors, context: Context) -> Node | None:
-    if list(factors.values()) != [1, 1]:
+    if len(factors) != 2:
         return None
-    for scale, function in (tuple(factors), tuple(factors)[::-1]):
-        kind = next((kind for kind in Perspective.__subclasses__() if kind.of is type(function)), None)
-        if kind and context.grant(Sign.NONNEGATIVE, scale):
-            argument = monomial(Mul(function.args[0], scale), context).node
-            return kind(argument, scale, *function.args[1:])
+    for scale, base in (tuple(factors), tuple(factors)[::-1]):
+        function = raised(base, Number(factors[base]))
+        if factors[scale] == 1 and scale in walk(function) and context.grant(Sign.NONNEGATIVE, scale):
+            return _perspective(function, scale, context)
     return None
+
+
+def _perspective(function: Node, scale: Node, context: Context) -> Node | None:
+    entries, is_summed, axis = entries_of(function, context)
+    if is_summed and not scale.shape:
+        return Sum(Mul(scale, entries), axis=axis)
+    function = (isinstance(function, Log) and log_of_sum(function, context)) or function
+    kind = PERSPECTIVES.get(type(function))
+    if kind is None or function.options.get("axis") or (isinstance(function, LogSumExp) and scale.shape):
+        return None
+    terms = weighted_terms(function.args[0])
+    argument = added(weighted(weight, monomial(Mul(term, scale), context).node) for weight, term in terms)
+    if polynomial_degree(argument) == 2:  # x exp(x) is no true perspective, and is better as one smooth term
+        return None
+    return kind(spread(argument, function.args[0].shape), scale, *function.args[1:])
 
 
 @product_rule("a weighted geometric mean")
@@ -168,7 +189,7 @@ def distribute(factors: Factors, context: Context) -> Node | None:
         terms = weighted_terms(base)
         if len(factors) > 1 and power == 1 and len(terms) > 1:
             others = product({other: own for other, own in factors.items() if other is not base})
-            return added(weighted(weight, Mul(term, others)) for weight, term in terms)
+            return added(weighted(weight, weighted(term, others)) for weight, term in terms)
     return None
 
 

@@ -212,13 +212,18 @@ def form_in(node: Node) -> QuadraticForm | None:
     return quadratic_form(*sides) if sides else None
 
 
-def squares_by_axis(node: Node, context: Context) -> Node | None:
-    """For one quadratic form in each row (or column) of a matrix: squares with the same sums along that axis."""
+def form_by_axis(node: Node) -> QuadraticForm | None:
+    """Where the node holds one quadratic form for each row (or column) of a matrix, the sum of those forms."""
     if type(node) is not Sum or node.options["axis"] is None or not isinstance(entries := node.args[0], Mul):
         return None
     if not _is_product(entries) or entries.args[0].shape != entries.args[1].shape:
         return None
-    form = quadratic_form(*entries.args, across="left" if node.options["axis"] == "rows" else "right")
+    return quadratic_form(*entries.args, across="left" if node.options["axis"] == "rows" else "right")
+
+
+def squares_by_axis(node: Node, context: Context) -> Node | None:
+    """Squares with the same sums along the node's axis."""
+    form = form_by_axis(node)
     return form.squares(context) if form else None
 
 
@@ -268,6 +273,13 @@ def _gram_root(factors: list[Node], square: Node, context: Context) -> Node | No
         return reduce(MatMul, factors[:half])
     matrix = reduce(MatMul, factors)
     return MatrixRoot(matrix).T if matrix.is_constant and context.grant_psd(matrix) else None
+
+
+@rule("the largest eigenvalue of X' X is the square of the spectral norm", atoms.LambdaMax)
+def top_eigenvalue_of_gram(node: Node, context: Context) -> Node | None:
+    factors = chain(node.args[0])
+    root = _gram_root(factors, node.args[0], context) if len(factors) % 2 == 0 else None
+    return root and Power(atoms.SpectralNorm(root), 2)
 
 
 @rule("multiplied out", Dot)

@@ -6,7 +6,15 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
-from karush.compiler.rewriting.forms import added, exact, is_affine, linear_form, weighted, weighted_terms
+from karush.compiler.rewriting.forms import (
+    added,
+    exact,
+    is_affine,
+    linear_form,
+    polynomial_degree,
+    weighted,
+    weighted_terms,
+)
 from karush.compiler.rewriting.monomials import as_power, monomial, product
 from karush.compiler.rewriting.quadratic_forms import form_in, squares_by_axis
 from karush.compiler.rewriting.rules import Context, rule
@@ -16,6 +24,7 @@ from karush.dsl.arrays import Block, Reshape, Stack, Vec
 from karush.dsl.atoms import Abs, AbsPower, Norm, Power, Sqrt
 from karush.dsl.atoms.hypot import Hypot
 from karush.dsl.atoms.power import raised
+from karush.dsl.atoms.power_sum import PowerSum
 from karush.dsl.nodes import Node, Number, Shape, Size
 from karush.dsl.properties import Sign
 
@@ -87,11 +96,11 @@ def reduced(parts: list[Summand], shape: Shape, reducer: Reducer) -> Node:
 def _root(term: Node, power: Fraction, context: Context) -> Node | None:
     """An array a with |a|^power = term."""
     whole = monomial(term, context)
-    if whole.coefficient < 0 or not context.grant(Sign.NONNEGATIVE, whole.weight):
+    if whole.coefficient < 0 or not context.grant(Sign.NONNEGATIVE if power > 0 else Sign.POSITIVE, whole.weight):
         return None
     factors = {}
     for base, own in whole.varying.items():
-        if own == power and (isinstance(base, Abs) or own % 2 == 0):
+        if own == power >= 1 and (isinstance(base, Abs) or own % 2 == 0):
             base = base.args[0] if isinstance(base, Abs) else base
         elif own % 2 == 0 and Sign.NONNEGATIVE not in context.sign(base):
             base = Abs(base)
@@ -118,9 +127,13 @@ def root_of_sum(node: Node, context: Context) -> Node | None:
     if found is None or not 0 < found[1] < 1 or is_affine(found[0]):
         return None
     inner, power = found[0], 1 / found[1]
+    if power < 2 and polynomial_degree(inner) == 2:
+        context.settle(inner)
+        return Power(Sqrt(inner), Number(2 / power))
     parts = roots(inner, power, context)
     if not parts or (len(parts) == 1 and not parts[0].is_summed):
         return None
+    context.settle(inner)
     if power == 2 and len(parts) == 2 and parts[1].entries.is_constant and not parts[0].is_summed:
         return Hypot(parts[0].entries, parts[1].entries)
     return reduced(parts, inner.shape, lambda entries, axis: Norm(entries, Number(power), axis=axis))
@@ -138,3 +151,23 @@ def root_with_named_power(node: Node, context: Context) -> Node | None:
     if isinstance(entries, AbsPower) or Sign.NONNEGATIVE in context.sign(base):
         return Norm(base.args[0] if isinstance(base, Abs) else base, power, axis=inner.options["axis"])
     return None
+
+
+@rule("sum(x^p)^(1/p) is concave for p < 1", Power, Div)
+def concave_power_sum(node: Node, context: Context) -> Node | None:
+    whole = monomial(node, context)
+    if len(whole.varying) != 1:
+        return None
+    ((inner, share),) = whole.varying.items()
+    parts = None if 0 < share <= 1 or is_affine(inner) else roots(inner, 1 / share, context)
+    if not parts or (len(parts) == 1 and not parts[0].is_summed):
+        return None
+    mean = reduced(parts, inner.shape, lambda entries, axis: PowerSum(entries, Number(1 / share), axis=axis))
+    return weighted(whole.weight, mean)
+
+
+@rule("sum(x^p)^(1/p) is concave for p < 1", Norm)
+def concave_norm(node: Norm, context: Context) -> Node | None:
+    entries, power = node.args
+    is_concave = 0 < context.interval(power)[0] <= context.interval(power)[1] < 1
+    return PowerSum(entries, power, axis=node.axis) if is_concave and context.grant(Sign.NONNEGATIVE, entries) else None

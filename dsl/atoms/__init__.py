@@ -31,9 +31,12 @@ from karush.dsl.atoms.matrix_norms import NuclearNorm, Polar, SpectralNorm, TopS
 from karush.dsl.atoms.norm import Norm
 from karush.dsl.atoms.piecewise import Abs, Huber, Pos
 from karush.dsl.atoms.power import AbsPower, Power, PowerPerspective, Sqrt
+from karush.dsl.atoms.power_sum import PowerSum
+from karush.dsl.atoms.scaled_losses import HuberPerspective, LogSumExpPerspective
 from karush.dsl.atoms.softplus import Softplus
 from karush.dsl.atoms.square_over import QuadOverLin, SquareOver
 from karush.dsl.atoms.symmetric import Det, LambdaMax, LambdaMin, LogDet, LogDetPerspective, MatrixFrac, TopProjector
+from karush.dsl.atoms.weighted_log_sum_exp import WeightedLogSumExp
 
 for _module in iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")

@@ -43,6 +43,10 @@ SMOOTH: dict[type[Node], Callable[..., sympy.Expr]] = {
     KlDiv: lambda x, y: x * sympy.log(x / y) - x + y,
 }
 
+# Where a curve is sampled for its final slope, and how little that may still change there.
+FAR = (1e2, 1e3, 1e4, 1e8, 1e30, 1e60)
+SETTLED = 1e-9
+
 
 def slot(index: int) -> Symbol:
     """What stands for argument number `index` in the body of a curve."""
@@ -103,6 +107,29 @@ class SmoothCurve(Function):
         # The formula may be 0 * inf on a wall, so it is evaluated just inside.
         self.low = self.low + np.where(np.isfinite(self.floor), EDGE + EPSILON * np.abs(self.floor), 0)
         self.high = self.high - np.where(np.isfinite(self.ceiling), EDGE + EPSILON * np.abs(self.ceiling), 0)
+        self._final_slopes = {side: self._final_slope(side) for side in (-1.0, 1.0)} if len(ends) == 1 else {}
+
+    @quiet
+    def _final_slope(self, side: float) -> Array:
+        """The slope far out on one side, for each group: NaN where it does not settle. Also notes if it fades."""
+        groups = max((np.size(setting) for setting in self.settings), default=1)
+        last = earlier = np.full((2, groups, 1), np.nan)
+        for distance in FAR if np.isinf(self.high if side > 0 else self.low) else ():
+            point = np.full((groups, 1), side * distance)
+            here = np.array([self._derivative(0, point), side * self._derivative(1, point)])
+            is_finite = np.isfinite(here).all(axis=0)
+            last, earlier = np.where(is_finite, here, last), np.where(is_finite, last, earlier)
+        is_settled = np.abs(last[1] - earlier[1]) <= SETTLED * (1 + np.abs(last[1]))
+        is_flat = is_settled & (np.abs(last[1]) <= SETTLED)
+        self.falls_without_limit |= bool((is_flat & (last[0] < earlier[0] - SETTLED * (1 + np.abs(last[0])))).any())
+        self.fades = not self.falls_without_limit and (self.fades or bool(is_settled.any()))
+        return np.where(is_flat, 0.0, np.where(is_settled, last[1], np.nan))
+
+    def recession(self, direction: Array) -> tuple[Array, Array]:
+        if not self._final_slopes:
+            return super().recession(direction)
+        slope = np.where(direction > 0, self._final_slopes[1.0], self._final_slopes[-1.0])
+        return np.where(np.isnan(slope), 0.0, direction), (np.nan_to_num(slope) * np.abs(direction))[:, 0]
 
     @quiet
     def _derivative(self, order: int, z: Array) -> Array:

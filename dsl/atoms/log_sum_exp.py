@@ -10,6 +10,7 @@ from karush.dsl import atoms
 from karush.dsl.atoms.base import Conjugate, Reduction
 from karush.dsl.atoms.derivatives import Softmax
 from karush.dsl.atoms.numerics import flat, normalised, row_sums, x_log_x
+from karush.dsl.atoms.perspective import HasPerspective
 from karush.dsl.atoms.settings import ONE
 from karush.dsl.nodes import Node
 from karush.dsl.problem import Constraint
@@ -28,7 +29,7 @@ def _shifted_exp(z: Array) -> tuple[Array, Array]:
     return np.exp(result, out=result), top
 
 
-class SmoothMaximum(Function):
+class SmoothMaximum(HasPerspective):
     smooth = True
     smoothness = 0.5
     fades = True
@@ -53,10 +54,11 @@ class SmoothMaximum(Function):
     def recession(self, direction: Array) -> tuple[Array, Array]:
         return direction, direction.max(axis=1)
 
-    def cone_form(self, cones: Cones, z: Any) -> Any:
+    def perspective_form(self, cones: Cones, z: Any, scale: Any) -> Any:
         top, shares = cones.variable(z.shape[0]), cones.variable(*z.shape)
-        cones.exponential(flat(z - top.reshape(z.shape[0], 1), z.shape), flat(1.0, z.shape), flat(shares, z.shape))
-        cones.nonnegative(1.0 - shares.sum(1))
+        scales = flat(scale.reshape(z.shape[0], 1), z.shape)
+        cones.exponential(flat(z - top.reshape(z.shape[0], 1), z.shape), scales, flat(shares, z.shape))
+        cones.nonnegative(scale - shares.sum(1))
         return top
 
 
