@@ -8,7 +8,8 @@ from karush.backends.condense import condense
 from karush.backends.direct.screening import Screened, can_screen, screen
 from karush.backends.direct.start import first_state
 from karush.backends.direct.state import State
-from karush.backends.direct.stepper import Stepper
+from karush.backends.direct.stepper import LOOSEST_ACCURACY, Stepper
+from karush.backends.offers import Offers
 from karush.backends.program import Program
 from karush.backends.run import Run
 
@@ -31,22 +32,21 @@ def _follow(state: State, run: Run, first: float, infeasibility: float, screened
     stepper, tol, gap = Stepper(state, run), run.settings.tol, float(state.s @ state.z)
     tallest = None if screened else max(filter(can_screen, state.kinks), key=lambda k: k.matrix.work, default=None)
     marks: list[tuple[float, float]] = []
-    least, refusals, caution = np.inf, 0, CAUTION
+    offers, caution = Offers(run), CAUTION
     for _ in run.iterations(ITERATIONS):
         step = stepper.step(gap)
         gap, value, infeasibility = float(state.s @ state.z), state.objective(), infeasibility * (1 - step)
-        if not (gap <= DIVERGED * first and np.isfinite(value)):
+        if not (gap <= DIVERGED * first and (screened.floor if screened else -np.inf) < value < np.inf):
             return "the iterates diverged"
         relative = gap / (abs(value) + SMALL_VALUE * first or 1.0)
-        error, is_near = max(relative, infeasibility), relative <= tol and infeasibility <= tol**0.5
-        if is_near:
-            error = run.judge.optimal(screened.restore(state.candidate()) if screened else state.candidate())
-            refusals, least = (0, error) if error < least / 2 else (refusals + 1, least)
-        run.record(state.point.x, value, error, step, gap)
-        if is_near and error <= tol:
+        is_near = relative <= tol and infeasibility <= tol**0.5
+        is_proved = is_near and offers.make(screened.restore(state.candidate()) if screened else state.candidate())
+        run.record(state.point.x, value, offers.error if is_near else max(relative, infeasibility), step, gap)
+        stepper.cg_accuracy = min(LOOSEST_ACCURACY, max(relative, tol) / 10)
+        if is_proved:
             return None
         marks.append((gap, infeasibility))
-        if step == 0 or refusals >= (SCREENED_PATIENCE if screened else PATIENCE) or _has_stalled(marks):
+        if step == 0 or offers.refusals >= (SCREENED_PATIENCE if screened else PATIENCE) or _has_stalled(marks):
             return "it made no more progress"
         if tallest and (smaller := screen(state, tallest, step, caution)):
             if _follow(smaller.state, run, first, infeasibility, smaller) is None:

@@ -60,7 +60,7 @@ class Kink:
         self.softness = piecewise.softness / term.weight if piecewise.softness else None
         self.above, self.below = slice(start, start + count), slice(start + count, start + 2 * count)
         self.argument: Array = term.argument.offset  # at the current x
-        self.last_move = self.argument  # along the last Newton direction
+        self.moves: list[Array] = []  # of the argument, along the last two Newton directions
 
     def slope(self, z: Array) -> Array:
         floor = self.lower if self.rows is None else self.lower * by_entry(z[self.rows], len(self.lower))

@@ -41,6 +41,8 @@ class Screened:
             constant=program.constant + float(self.slopes @ kink.term.argument.offset),
             terms=tuple(self.part if term is kink.term else term for term in program.terms),
         )
+        # Setting rows aside can only lower the optimum, and a right guess does not.
+        self.floor = whole.objective() - 2 * float(whole.s @ whole.z)
         pairs = np.ones(whole.count, bool)
         pairs[kink.above] = pairs[kink.below] = is_kept
         self.state = State(smaller, whole.point.x)
@@ -54,9 +56,11 @@ class Screened:
 
 def screen(state: State, kink: Kink, step: float, caution: float) -> Screened | None:
     """Keeps the rows that `caution` times the last Newton direction could carry to their kink, if those are few."""
-    if step < LEAST_STEP or state.strays:
+    if step < LEAST_STEP or state.strays or len(kink.moves) < 2:
         return None
-    moves = np.abs(kink.last_move)
+    earlier, moves = kink.moves[0], np.abs(kink.moves[1])
+    if moves @ moves > earlier @ earlier:
+        return None
     is_kept = np.abs(kink.argument) <= caution * np.maximum(moves, np.sqrt(moves @ moves / len(moves)))
     kept = np.flatnonzero(is_kept)
     if not 2 * state.program.size <= len(kept) <= MOST_KEPT * len(is_kept) or not (rows := kink.matrix.rows(kept)):

@@ -186,7 +186,7 @@ class State:
         self.point, self.s, self.z = point, self.s + primal * direction.s, self.z + dual * direction.z
         self.multipliers = [old + dual * change for old, change in zip(self.multipliers, direction.multipliers)]
         for kink, move in zip(self.kinks, direction.moves[len(point.arguments) :]):
-            kink.argument, kink.last_move = kink.argument + primal * move, move
+            kink.argument, kink.moves = kink.argument + primal * move, [*kink.moves[-1:], move]
         if self.strays:
             self.strays = None if primal == 1 else [(1 - primal) * stray for stray in self.strays]
 

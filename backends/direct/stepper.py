@@ -14,7 +14,7 @@ from karush.function import Array
 TO_BOUNDARY = 0.99
 HALVINGS = 50
 ACCURACY = 1e-9  # of a refined solve
-CG_ACCURACY = 1e-3
+LOOSEST_ACCURACY = 3e-2  # of conjugate gradients
 MOST_CORRECTORS = 3
 CENTRAL = 0.1  # products within this factor of their target need no further correction
 ROUNDING = 1e-13
@@ -35,6 +35,7 @@ class Stepper:
         solve_seconds = 2 * product_seconds(state.pieces) + 10 * ENTRY * state.count + 1e-4
         affordable = 0 if self.system.is_iterative else int(self.system.layout.seconds / solve_seconds)
         self.correctors = min(MOST_CORRECTORS, affordable) if self.is_quadratic else 0
+        self.cg_accuracy = LOOSEST_ACCURACY
         self.model_error = 0.0  # by how much the Lagrangian missed its model in the last step
 
     def lengths(self, direction: Direction, share: float = 1.0) -> tuple[float, float]:
@@ -42,14 +43,15 @@ class Stepper:
         dual = min(1.0, share * longest_step(self.state.z, direction.z))
         return (primal, dual) if self.is_linear else (min(primal, dual),) * 2
 
-    def solve(self, shift: Array, extra: Array | float = 0.0) -> Direction:
-        return self.state.direction(self.system, shift, CG_ACCURACY if self.system.is_iterative else ACCURACY, extra)
+    def solve(self, shift: Array, extra: Array | float = 0.0, is_rough: bool = False) -> Direction:
+        accuracy = LOOSEST_ACCURACY if is_rough else self.cg_accuracy
+        return self.state.direction(self.system, shift, accuracy if self.system.is_iterative else ACCURACY, extra)
 
     def direction(self, gap: float) -> tuple[Direction, float]:
         """The corrected direction, and the share of the gap that it aims to leave."""
         state, s, z = self.state, self.state.s, self.state.z
         self.system.factor(state.diagonal, state.pieces)
-        predictor = self.solve(-s)
+        predictor = self.solve(-s, is_rough=state.count > 0)
         if not state.count:
             return predictor, 0.0
         primal, dual = self.lengths(predictor)

@@ -16,6 +16,7 @@ from karush.function import Array
 
 class Iterated(NamedTuple):
     step: Array
+    moves: list[Array]
     has_converged: bool
 
 
@@ -29,21 +30,23 @@ def conjugate_gradients(
 ) -> Iterated:
     """Stops when the residual, in the preconditioner's norm, has fallen to the share `accuracy`."""
     step, residual = np.zeros(len(right)), right.copy()
+    moves = [np.zeros(piece.matrix.shape[0]) for piece in pieces]
     direction = precondition(residual)
     size = residual @ direction
     target = accuracy**2 * size
     for iteration in range(limit):
-        product = diagonal * direction
-        for piece in pieces:
-            piece.matrix.add_transposed(piece.resist(piece.matrix @ direction), product)
+        product, turns = diagonal * direction, [piece.matrix @ direction for piece in pieces]
+        for piece, turn in zip(pieces, turns):
+            piece.matrix.add_transposed(piece.resist(turn), product)
         bend = direction @ product
         if not bend > 0:
-            return Iterated(step if iteration else direction, True)
-        step += size / bend * direction
+            return Iterated(step, moves, True) if iteration else Iterated(direction, turns, True)
+        for total, part in zip([step, *moves], [direction, *turns]):
+            total += size / bend * part
         residual -= size / bend * product
         preconditioned = precondition(residual)
         previous, size = size, residual @ preconditioned
         if size <= target:
-            return Iterated(step, True)
+            return Iterated(step, moves, True)
         direction = preconditioned + size / previous * direction
-    return Iterated(step, False)
+    return Iterated(step, moves, False)

@@ -17,7 +17,7 @@ from karush.backends.operators import Diagonal, Matrix, Operator, Window
 
 # Seconds for each of these.
 MULTIPLICATION = 5e-11  # in a product of dense matrices
-SPARSE_MULTIPLICATION = 1.5e-9
+SPARSE_MULTIPLICATION = 7e-10
 ENTRY = 2e-9  # to copy or scale an entry of a matrix
 READ = 5e-10  # an entry in a product with a vector
 SPARSE_ENTRY = 2e-7  # to assemble and factor an entry of a sparse matrix that does not fill in
@@ -104,7 +104,7 @@ def _sparse(size: int, pieces: Sequence[Curvature]) -> Layout:
             entries = piece.stiffness.entries * (entries / rows) ** 2
         seconds += SPARSE_ENTRY * entries
         if entries > SHORT_ROW * max(rows, size):
-            seconds += SPARSE_MULTIPLICATION * min(rows, size) ** 3 / 20
+            seconds += SPARSE_MULTIPLICATION * min(rows, size) ** 3 / 10
     return Layout(seconds, kept, is_sparse=True)
 
 

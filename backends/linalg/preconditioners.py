@@ -15,7 +15,7 @@ from karush.backends.operators import Blocks, Diagonal, Kronecker, Matrix, Opera
 from karush.function import Array
 
 # Beside a ridge, the data's own diagonal counts for this share: in full it would spread the ridge's equal eigenvalues.
-DATA_SHARE = 1e-2
+DATA_SHARE = 0.1
 LARGEST_GRAM = 1500
 FLOOR = 1e-10
 

@@ -107,7 +107,7 @@ class NewtonSystem:
             right = self._folded(force, loads, ())
             found = conjugate_gradients(self.diagonal, self.pieces, right, self.precondition, accuracy, self.patience)
             if found.has_converged or self.patience == MOST_CG_ITERATIONS:
-                return self._completed(found.step, right[:0], loads, ())
+                return self._completed(found.step, right[:0], loads, found.moves)
             self.is_iterative = False
             self.factor(self.diagonal, self.pieces, self.shift)
         kept = self.layout.kept
@@ -117,7 +117,7 @@ class NewtonSystem:
                 on_rows[rows] = -load if self.pieces[position].stiffness is None else -load * self.compliance[rows]
         step, duals = self.factors.solve(on_variables, on_rows)
         if self.is_plain:
-            return self._completed(step, duals, loads, kept)
+            return self._completed(step, duals, loads)
         return self._refined(step, duals, force, loads, on_rows, accuracy)
 
     def _folded(self, force: Array, loads: Sequence[Array | None], kept: tuple[int, ...]) -> Array:
@@ -127,8 +127,11 @@ class NewtonSystem:
                 piece.matrix.add_transposed(load, total)
         return -total
 
-    def _completed(self, step: Array, found: Array, loads: Sequence[Array | None], kept: tuple[int, ...]) -> Solution:
-        moves, duals = [piece.matrix @ step for piece in self.pieces], []
+    def _completed(
+        self, step: Array, found: Array, loads: Sequence[Array | None], moves: list[Array] | None = None
+    ) -> Solution:
+        kept = () if self.is_iterative else self.layout.kept
+        moves, duals = moves or [piece.matrix @ step for piece in self.pieces], []
         for position, (piece, move, load) in enumerate(zip(self.pieces, moves, loads)):
             if position in kept:
                 duals.append(found[self.rows[kept.index(position)]])
@@ -141,7 +144,7 @@ class NewtonSystem:
     ) -> Solution:
         best, least = None, np.inf
         for remaining in range(REFINEMENTS, -1, -1):
-            solution = self._completed(step, duals, loads, self.layout.kept)
+            solution = self._completed(step, duals, loads)
             residuals, error = self._residuals(solution, duals, force, on_rows)
             has_stalled = not error < least / 2
             if best is None or error < least:

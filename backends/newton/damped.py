@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from karush.backends.linalg.curvature import Curvature
 from karush.backends.linalg.system import NewtonSystem, Solution
-from karush.backends.newton.hessians import Hessians
+from karush.backends.newton.hessians import SLOW, Hessians
+from karush.backends.newton.ridge import Ridge
 from karush.backends.newton.search import backtrack, minimise
+from karush.backends.offers import Offers
 from karush.backends.program import Candidate, Program
 from karush.backends.run import Run
 from karush.backends.smooth import Line, Smooth
+from karush.function import Array
 
 ITERATIONS = 200
 PATIENCE = 5  # refused offers in a row that are no better than the last
@@ -19,6 +24,8 @@ LOOSEST_ACCURACY = 0.3  # of conjugate gradients
 SMALL_VALUE = 1e-2  # a value is measured against at least this share of the first decrement
 FLAT_DIRECTION = 1e-3  # curvature explains less than this share of the descent
 RECEDING = 1e-9
+STUCK = 0.9  # the share of the error that a step leaves
+ODD_STEP = 10.0  # a step this far from 1 hints at a singular system
 
 
 class Newton:
@@ -32,13 +39,21 @@ class Newton:
         pieces = [*self.point.curvatures, *self.equalities]
         self.system = NewtonSystem(program.blocks, pieces, run.cache, not self.is_textbook)
         self.hessians = Hessians(self.system, self.point, self.is_textbook, run.settings.seed)
+        is_inexact = self.system.is_iterative or not self.hessians.is_exact
+        self.ridge = ridge if is_inexact and self.is_feasible and (ridge := Ridge(program)).applies else None
+
+    def ridge_gap(self) -> float:
+        return self.ridge.gap(self.point) / (abs(self.point.value) or 1.0) if self.ridge else np.inf
 
     def direction(self, accuracy: float) -> tuple[Solution, Line, float]:
         """The Newton step, the line along it, and the tilt that turns the objective into the Lagrangian."""
         point, count = self.point, len(self.point.arguments)
-        loads, force = point.slopes, self.program.linear.copy()
+        loads: Sequence[Array | None] = point.slopes
+        force = self.program.linear.copy()
         if self.strays:
-            loads = [load + piece.resist(stray) for load, piece, stray in zip(loads, self.system.pieces, self.strays)]
+            loads = [u + piece.resist(stray) for u, piece, stray in zip(point.slopes, self.system.pieces, self.strays)]
+        elif self.ridge and (self.system.is_iterative or self.system.is_plain):
+            loads, force = [None] * count, point.gradient
         for piece, multiplier in zip(self.equalities, self.multipliers):
             piece.matrix.add_transposed(multiplier, force)
         residuals = [constraint(point.x) for constraint in self.program.constraints]
@@ -91,36 +106,65 @@ def runs_off(line: Line) -> bool:
     return is_falling and rise <= RECEDING * size
 
 
+class Progress:
+    """Tracks the Newton decrement relative to the value, which is about the relative size of the gradient."""
+
+    def __init__(self, tol: float) -> None:
+        self.tol, self.first = tol, 0.0
+        self.error, self.rate = np.inf, 1.0  # before the last step, and the share that the step before it left
+
+    def update(self, descent: float, value: float) -> None:
+        previous, self.first = self.error, self.first or abs(descent)
+        self.error = (abs(descent) / (abs(value) + SMALL_VALUE * self.first or 1.0)) ** 0.5
+        self.rate = min(1.0, self.error / previous) if 0 < previous < np.inf else 1.0
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.rate > STUCK and self.error < self.tol**0.5
+
+
+def _accuracy(newton: Newton, progress: Progress) -> float:
+    """How well to solve the next system by conjugate gradients: better as the point nears, but no better than needed."""
+    if not newton.system.is_iterative:
+        return progress.tol
+    enough = progress.tol / (progress.error or 1.0)
+    if newton.ridge:
+        enough = max(enough, (progress.tol / (newton.ridge_gap() or 1.0)) ** 0.5)
+    wanted = 0.0 if newton.hessians.is_constant else progress.error**0.5
+    return min(LOOSEST_ACCURACY, max(wanted, enough / 2, progress.tol / 10))
+
+
+def _worth_offering(newton: Newton, progress: Progress, accuracy: float) -> Candidate | None:
+    left = progress.error * (accuracy if newton.hessians.is_constant else progress.rate)
+    if progress.is_stuck or (newton.is_feasible and left <= progress.tol):
+        return newton.candidate()
+    if newton.ridge and newton.ridge_gap() <= progress.tol:
+        return newton.ridge.candidate(newton.point)
+    return None
+
+
 def solve(program: Program, run: Run) -> str | None:
-    newton, tol = Newton(program, run), run.settings.tol
-    step, rate, error, first, threshold = 1.0, 1.0, np.inf, 0.0, tol
-    least, refusals = np.inf, 0
+    newton, progress, offers = Newton(program, run), Progress(run.settings.tol), Offers(run)
+    step = 1.0
     for iteration in run.iterations(ITERATIONS):
-        newton.hessians.update(newton.point, newton.equalities, rate, step)
-        accuracy = min(LOOSEST_ACCURACY, max(error**0.5, tol / (2 * error))) if newton.system.is_iterative else tol
+        newton.hessians.update(newton.point, newton.equalities, progress.rate, step)
+        accuracy = _accuracy(newton, progress)
         found, line, tilt = newton.direction(accuracy)
         descent = -line.slope(newton.point) - tilt
         if not np.isfinite(descent):
             return "the derivatives are not finite"
         step = newton.advance(line, tilt, descent)
-        first = first or abs(descent)
-        # The Newton decrement, relative to the value, is about the relative size of the gradient.
-        previous, error = error, (abs(descent) / (abs(newton.point.value) + SMALL_VALUE * first or 1.0)) ** 0.5
-        rate = min(1.0, error / previous) if iteration and previous else 1.0
-        is_stuck = step == 0 or (rate > 0.9 and iteration > 0 and error < tol**0.5)
-        is_near = error * (accuracy if newton.hessians.is_constant else rate) <= threshold
-        verdict = run.judge.optimal(newton.candidate()) if (is_near and newton.is_feasible) or is_stuck else None
-        run.record(newton.point.x, newton.point.value, error if verdict is None else verdict, step)
-        if verdict is not None:
-            if verdict <= tol:
-                return None
-            refusals, least = (0, verdict) if verdict < least / 2 else (refusals + 1, least)
-        if (verdict is not None or not 0.1 < step < 10) and newton.proves_no_optimum(found, line, descent):
+        progress.update(descent, newton.point.value)
+        candidate = _worth_offering(newton, progress, accuracy) if step else newton.candidate()
+        is_proved = candidate is not None and offers.make(candidate)
+        run.record(newton.point.x, newton.point.value, offers.error if candidate else progress.error, step)
+        is_odd = candidate is not None or not 1 / ODD_STEP < step < ODD_STEP
+        if is_proved or (is_odd and newton.proves_no_optimum(found, line, descent)):
             return None
-        if rate > 0.5 and iteration > 1 and newton.is_feasible and verdict is None and runs_off(line):
+        if progress.rate > SLOW and iteration > 1 and newton.is_feasible and not candidate and runs_off(line):
             return "the iterates run off to infinity"
-        if step == 0 or refusals >= PATIENCE:
+        if step == 0 or offers.refusals >= PATIENCE:
             return "it made no more progress"
-        if not newton.is_feasible and iteration >= INFEASIBLE_PATIENCE and step < tol:
+        if not newton.is_feasible and iteration >= INFEASIBLE_PATIENCE and step < progress.tol:
             return "it found no point inside the objective's domain that meets the constraints"
     return f"it did not converge in {ITERATIONS} iterations"

@@ -28,6 +28,10 @@ def scale_rows(scale: float | Array, array: Any) -> Any:
     return array * np.reshape(scale, (-1, 1))
 
 
+def _is_one(scale: float | Array) -> bool:
+    return not isinstance(scale, np.ndarray) and scale == 1
+
+
 def row_chunks(rows: int, columns: int) -> list[slice]:
     step = max(1, CHUNK_ENTRIES // max(1, columns))
     return [slice(start, start + step) for start in range(0, rows, step)]
@@ -122,8 +126,10 @@ class Matrix(Operator):
         return self.array.size
 
     def magnitude(self, v: Array) -> Array:
-        if self.is_sparse or self.entries <= CHUNK_ENTRIES:
-            return abs(self.array) @ v
+        if self.is_sparse:
+            return self._sizes @ v
+        if self.entries <= CHUNK_ENTRIES:
+            return np.abs(self.array) @ v
         if self.array.flags.f_contiguous:
             pieces = row_chunks(self.shape[1], self.shape[0])
             return sum((np.abs(self.array[:, piece]) @ v[piece] for piece in pieces), np.zeros(()))
@@ -158,6 +164,10 @@ class Matrix(Operator):
         from karush.backends.operators.sparse_gram import dense_gram
 
         return dense_gram(self._by_rows.indptr, self._by_rows.indices, self._by_rows.data, weights, self.shape[1])
+
+    @cached_property
+    def _sizes(self) -> Any:
+        return self.array if self.array.data.min(initial=0.0) >= 0 else abs(self.array)
 
     @cached_property
     def _by_rows(self) -> Any:
@@ -220,7 +230,8 @@ class Scaled(Operator):
         self.left, self.inner, self.right, self.shape = left, inner, right, inner.shape
 
     def __matmul__(self, v: Array) -> Array:
-        return scale_rows(self.left, self.inner @ scale_rows(self.right, v))
+        product = self.inner @ (v if _is_one(self.right) else scale_rows(self.right, v))
+        return product if _is_one(self.left) else scale_rows(self.left, product)
 
     @property
     def T(self) -> Operator:
@@ -228,7 +239,7 @@ class Scaled(Operator):
 
     def explicit(self) -> Any:
         matrix = scale_rows(self.left, self.inner.explicit())
-        return matrix if np.ndim(self.right) == 0 and self.right == 1 else matrix * self.right
+        return matrix if _is_one(self.right) else matrix * self.right
 
     @property
     def entries(self) -> int:
