@@ -31,6 +31,8 @@ def apply(node: Node, values: list[Any]) -> Any:
     """The node's own operation on given values of its arguments."""
     if any(arg.rank == 2 for arg in node.args) and not takes_sparse(node, values):
         values = [runtime.dense(value) for value in values]
+    if hasattr(node, "value_at"):  # it has no formula
+        return node.value_at(*values)
     try:
         result = _compiled(node.numpy(), len(values))(*values)
     except IndexError as error:

@@ -10,7 +10,7 @@ import sympy
 
 from karush.dsl.algebra import Add, Mul, Neg, Outer, Transpose
 from karush.dsl.arrays import Eye, Filled, Index, Ones, Range, Rearrangement
-from karush.dsl.atoms import Norm
+from karush.dsl.atoms import Norm, Power, Sqrt
 from karush.dsl.constants import Compare
 from karush.dsl.nodes import Dim, Node, Number, Size, Symbol, walk
 from karush.dsl.problem import Problem
@@ -102,7 +102,8 @@ def _may_be_infinite(node: Node, is_limit: bool) -> Iterator[bool]:
             yield True
         else:
             rearranges = isinstance(node, Rearrangement) and place < len(node.operands)
-            yield is_limit and (scales or rearranges or isinstance(node, Add | Neg | Transpose))
+            is_root = isinstance(node, Sqrt | Power) and not place  # the radius of a ball
+            yield is_limit and (scales or rearranges or is_root or isinstance(node, Add | Neg | Transpose))
 
 
 _PLANS: dict[int, Plan] = {}

@@ -163,7 +163,11 @@ class CurveConjugate(Entrywise):
 
     @property
     def written_arguments(self) -> tuple[Node, ...]:
-        ends = () if self.options["ends"] == (-inf, inf) else tuple(map(Number, self.options["ends"]))
+        ends = (
+            ()
+            if self.options["ends"] == (-inf, inf)
+            else tuple(Number(int(end) if end % 1 == 0 else end) for end in self.options["ends"])
+        )
         return (self.formula_at(Argument(1)), *self.args[: 2 if ends or self.args[1] != ONE else 1], *ends)
 
     def curvature(self, facts: Facts) -> Curvature:
@@ -177,7 +181,14 @@ class CurveConjugate(Entrywise):
         return nonnegative(self.args[1]) if self.args[1].is_constant else ()
 
     def numpy(self) -> str:
-        raise KarushError(f"{quoted(self)} has no formula: its value is found only by solving the model.", self.span)
+        raise KarushError(f"{quoted(self)} has no formula: it cannot be written out as NumPy source.", self.span)
+
+    def value_at(self, *values: Any) -> Any:
+        u, *others = (np.reshape(value, (-1, 1)) for value in np.broadcast_arrays(*values))
+        has_weight = bool(self.args[1].variables)
+        function, _ = self.function(*others[has_weight:])
+        heights = function.value(np.hstack([u, *others[:has_weight]]))
+        return heights.reshape(np.broadcast_shapes(*map(np.shape, values)))[()]
 
     def pullback(self, index: int, weight: Node) -> Node:
         raise KarushError(f"{quoted(self)} has no formula for its derivative.", self.span)
