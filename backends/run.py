@@ -30,6 +30,10 @@ class Settings:
     options: Mapping[str, Any] = field(default_factory=dict)  # filled in with the back end's defaults
     routed: bool = False  # chosen by the router, so giving up early is better than crawling on
 
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.perf_counter()
+
 
 class Step(NamedTuple):
     """One entry of a solution's history. `x` is kept for small problems only."""
@@ -92,7 +96,7 @@ class Run:
         self.check_clock()
 
     def check_clock(self) -> None:
-        if time.perf_counter() > self.settings.deadline:
+        if self.settings.seconds_left < 0:
             raise Stopped("it reached the time limit")
 
     def offer(self, candidate: Candidate) -> bool:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
+from karush.backends.dualising import to_primal
 from karush.backends.program import Program
 from karush.compiler.reductions import Reduction, reduce
 from karush.compiler.reductions.distributed import is_distributed, summarise
@@ -48,13 +48,6 @@ def load(name: str) -> Any:
         hint = f"Did you mean {guess[0]}?" if guess else f"The back ends are auto, {', '.join(MODULES)}."
         raise BackendError(f"There is no back end {name!r}.", hint=hint)
     return import_module(f"karush.backends.{MODULES[name]}")
-
-
-def _landed(name: str) -> bool:  # TEMPORARY
-    try:
-        return find_spec(f"karush.backends.{MODULES[name]}") is not None and hasattr(load(name), "solve")
-    except ImportError:
-        return False
 
 
 @dataclass(frozen=True)
@@ -109,14 +102,10 @@ class Router:
 
     def survey(self) -> list[Route]:
         """What the automatic choice weighs, cheapest first and refusals last."""
-        names = [name for name in AUTOMATIC if _landed(name)]
-        routes = self._by_map_reduce(names) if self.is_distributed else [self._simplest(name) for name in names]
-        if not self.is_distributed:
-            from karush.backends.dualising import to_primal
-
-            if found := to_primal(self.program):
-                primal = Reduction(*found, forward=lambda candidate: None)
-                routes += [self._route(name, primal, "on the dual") for name in names]
+        routes = self._by_map_reduce(AUTOMATIC) if self.is_distributed else list(map(self._simplest, AUTOMATIC))
+        if not self.is_distributed and (found := to_primal(self.program)):
+            primal = Reduction(*found, forward=lambda candidate: None)
+            routes += [self._route(name, primal, "on the dual") for name in AUTOMATIC]
         return sorted(routes, key=lambda route: (route.refusal is not None, route.seconds))
 
     def automatic(self) -> list[Route]:
@@ -133,7 +122,7 @@ class Router:
     def named(self, name: str) -> list[Route]:
         routes = list(islice(self._able(name), None if name == GENERAL else 1))
         if not routes:
-            others = [other for other in MODULES if not self.is_distributed and _landed(other)]
+            others = [other for other in MODULES if not self.is_distributed]
             able = [other for other in others if any(self._able(other))]
             raise BackendError(
                 f"The back end {name} cannot take this model: {next(self._forms(name)).refusal}.",

@@ -11,6 +11,7 @@ import numpy as np
 from karush.backends.operators import Blocks, Diagonal
 from karush.backends.program import Affine, Candidate, Program, Quadratic, Term
 from karush.backends.run import Run, Settings, Step, Stopped
+from karush.backends.thinning import thinnest_ray
 from karush.compiler.certificate import Certifier, Conflict, Verdict
 from karush.compiler.certificate.attainment import find_escape
 from karush.compiler.reductions import Reduction
@@ -20,6 +21,7 @@ from karush.function import Array
 
 # A ray goes back through a rewrite as a point so far along it that the constants no longer count.
 FAR = 1e60
+THINNING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,10 @@ def _conclude(certifier: Certifier, request: Request, backend: str, history: lis
     if certifier.is_optimal:
         return replace(outcome, status="optimal")
     if certifier.conflict:
+        # Naming fewer rows is worth about as much time again as the solve took.
+        seconds = min(max(THINNING_SECONDS, history[-1].time if history else 0.0), request.settings.seconds_left)
+        if seconds > 0 and (thinner := thinnest_ray(program, seconds)):
+            certifier.infeasible(thinner)
         return replace(outcome, status="infeasible", conflict=certifier.conflict)
     if certifier.descent is not None:
         return _with_feasible_point(replace(outcome, direction=certifier.descent), certifier, request)

@@ -238,7 +238,11 @@ class Examiner:
         if verdict.certificate.error <= self.tol:
             return verdict
         found = self._without_duals(examination, verdict)
-        if found is None and self.origin is not None and self.origin.value <= verdict.value + examination.gap:
+        if (
+            found is None
+            and self.origin is not None
+            and self.origin.varying <= examination.point.varying + examination.gap
+        ):
             examination = Examination(self, self.origin, candidate)
             found = examination.verdict()
             if found.certificate.error > self.tol:
@@ -253,11 +257,11 @@ class Examiner:
 
     @cached_property
     def floor(self) -> float:
-        """The dual function at zero: the sum of the least values that the objective's parts take on their own."""
+        """The dual function at zero, less the constant: the least values of the objective's parts on their own."""
         program = self.program
         costly = program.linear != 0
         cheapest = np.where(program.linear > 0, program.lower, program.upper)
-        total = float(program.linear[costly] @ cheapest[costly]) + program.constant
+        total = float(program.linear[costly] @ cheapest[costly])
         for term in program.terms:
             found = term.function.conjugate(np.zeros((term.groups, term.width))) if total > -np.inf else None
             if found is None or found[0].any():
@@ -268,7 +272,7 @@ class Examiner:
     def _without_duals(self, examination: Examination, verdict: Verdict) -> Verdict | None:
         if verdict.certificate.primal > self.tol or not np.isfinite(self.floor):
             return None
-        gap = examination.relative_gap(abs(verdict.value - self.floor))
+        gap = examination.relative_gap(abs(examination.point.varying - self.floor))
         if gap > self.tol:
             return None
         multipliers = {constraint: np.zeros(constraint.rows) for constraint in self.program.constraints}

@@ -80,18 +80,19 @@ class Point:
                 x[constraint.epigraph] = self.bent(constraint)
         self.sides = {constraint: constraint.affine(x) + self.bent(constraint) for constraint in program.constraints}
 
-        self.value, self.terms_size = float(program.linear @ x), float(np.abs(program.linear) @ np.abs(x))
+        self.varying, self.terms_size = float(program.linear @ x), float(np.abs(program.linear) @ np.abs(x))
         self.form_products, self.quadratic_value = [], 0.0
         for quadratic in program.quadratics:
             z = quadratic.argument(x)
             self.form_products.append(quadratic.form @ z)
             self.quadratic_value += float(z @ self.form_products[-1]) / 2
-        self.value += self.quadratic_value + program.constant
+        self.varying += self.quadratic_value
         self.terms_size += abs(self.quadratic_value)
         for term in program.terms:
             reading = self.readings[term] = _read(term, x)
-            self.value += float(term.weight @ reading.values)
+            self.varying += float(term.weight @ reading.values)
             self.terms_size += float(term.weight @ np.abs(reading.values))
+        self.value = self.varying + program.constant
 
     def bent(self, constraint: Constraint) -> Array | float:
         return sum((by_row(constraint, t.weight * self.readings[t].values) for t in constraint.terms), 0.0)

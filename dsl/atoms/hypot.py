@@ -20,6 +20,8 @@ from karush.function import Array, Cones, Function, Hessian
 class Hyperbola(Function):
     """sqrt(z^2 + floor^2), with a floor that is a number or one for each group."""
 
+    fades = True
+
     def __init__(self, floor: float | Array) -> None:
         self.smooth = bool(np.all(floor != 0))
         self.floor = np.maximum(np.abs(floor), EDGE).reshape(-1, 1)
