@@ -6,9 +6,11 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-# With its diagonal scaled to 1, a semidefinite matrix may have eigenvalues down to -ALLOWANCE times its largest row
-# norm. That admits entries that were stored to six digits.
-ALLOWANCE = 1e-5
+# With its diagonal scaled to 1, a semidefinite matrix may have eigenvalues down to minus an allowance times its largest
+# row norm. The coarse one is for entries that were plainly stored to few digits or in single precision.
+ALLOWANCE = 1e-8
+COARSE_ALLOWANCE = 1e-5
+COARSE_DIGITS = 7
 # A diagonal entry is scaled as if it were at least this share of the largest: below that it is rounding noise.
 NOISE = 1e-10
 ASYMMETRY = 1e-6
@@ -28,31 +30,46 @@ def psd_violation(matrix: Any, strict: bool = False) -> str | None:
     if not diagonal.size:
         return None
     floor, worst = NOISE * max(diagonal.max(), 0.0), int(diagonal.argmin())
-    if diagonal[worst] <= 0 if strict else diagonal[worst] < -ALLOWANCE * floor:
+    if diagonal[worst] <= 0 if strict else diagonal[worst] < -COARSE_ALLOWANCE * floor:
         return f"its diagonal entry {worst + 1} is {diagonal[worst]:.6g}"
     if not floor:
         return "its diagonal is zero but the rest is not" if abs(matrix + matrix.T).max() else None
     scale = 1 / np.sqrt(diagonal if strict else np.maximum(diagonal, floor))
     scaled = matrix * scale[:, None] * (scale / 2)
     scaled = scaled + scaled.T
-    row_sums = abs(scaled).sum(axis=1)
     if strict:
-        shift = -len(scale) * np.finfo(float).eps
-    else:
-        shift = ALLOWANCE * np.sqrt(min((scaled * scaled).sum(axis=1).max(), len(scale)))
-    if (2 * scaled.diagonal() + shift > row_sums).all() or _factorises(scaled, shift):
+        is_definite = _stays_definite(scaled, -len(scale) * np.finfo(float).eps)
+        return None if is_definite else "it has an eigenvalue that is not positive"
+    size = np.sqrt(min((scaled * scaled).sum(axis=1).max(), len(scale)))
+    # Where a diagonal entry is only noise, so is its row.
+    noise = COARSE_ALLOWANCE * (diagonal < floor)
+    if _stays_definite(scaled, ALLOWANCE * size + noise):
         return None
-    return "it has an eigenvalue that is not positive" if strict else "it has a negative eigenvalue"
+    if _is_coarse(matrix) and _stays_definite(scaled, COARSE_ALLOWANCE * size + noise):
+        return None
+    return "it has a negative eigenvalue"
 
 
-def _factorises(matrix: Any, shift: float) -> bool:
-    """Whether matrix + shift I has a Cholesky factor. A dense matrix is overwritten."""
+def _is_coarse(matrix: Any) -> bool:
+    entries = matrix.data if scipy.sparse.issparse(matrix) else matrix
+    entries = abs(entries[entries != 0])
+    with np.errstate(all="ignore"):
+        digits = entries / 10 ** (np.floor(np.log10(entries)) + 1 - COARSE_DIGITS)
+        return bool((entries.astype(np.float32) == entries).all() or np.allclose(digits, digits.round(), 0, 1e-6))
+
+
+def _stays_definite(matrix: Any, shift: Any) -> bool:
+    """Whether the matrix, with `shift` added to its diagonal, is dominated by that diagonal or has a Cholesky factor."""
+    diagonal = matrix.diagonal()
+    if (diagonal + shift > abs(matrix).sum(axis=1) - abs(diagonal)).all():
+        return True
     if not scipy.sparse.issparse(matrix):
-        matrix[np.diag_indices_from(matrix)] += shift
-        return not scipy.linalg.lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)[1]
+        shifted = matrix.copy()
+        np.fill_diagonal(shifted, diagonal + shift)
+        return not scipy.linalg.lapack.dpotrf(shifted.T, overwrite_a=True, clean=False)[1]
     import qdldl
 
-    shifted = scipy.sparse.csc_matrix(matrix + shift * scipy.sparse.eye_array(matrix.shape[0]))
+    shifted = scipy.sparse.csc_matrix(matrix + scipy.sparse.diags_array(np.broadcast_to(shift, diagonal.shape)))
     try:
         return bool((qdldl.Solver(shifted).factors()[1] > 0).all())
     except (RuntimeError, ValueError):  # a pivot is exactly zero

@@ -16,6 +16,8 @@ from karush.errors import DataError, KarushError, ShapeError
 
 __all__ = ["as_arrays", "bind"]
 
+_USUAL_SIZES = {"n", "m", "d", "N"}
+
 
 def bind(problem: Problem, arrays: Mapping[str, Any]) -> dict[str, Any]:
     """The value of each parameter, with defaults filled in, and of each named size."""
@@ -71,6 +73,8 @@ def _wrong_names(plan: Plan, arrays: Mapping[str, Any]) -> KarushError:
         return ShapeError(
             f"{message} It is not an entry of `{stem}` either, as {reason}.", span, "Give data, or mend the index."
         )
+    if name in _USUAL_SIZES and not declared.symbol.rank:
+        return DataError(message, span, f"If it is a size, declare an array with it, as in `parameter y[{name}]`.")
     known = [other for other in plan.symbols if other not in missing]
     parts = next(
         ((name[:k], name[k:]) for k in range(1, len(name)) if {name[:k], name[k:]} <= {*known, *unknown}), None

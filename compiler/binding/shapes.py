@@ -82,7 +82,7 @@ def _solve(plan: Plan, compound: list[tuple[Length, int, str]], sizes: dict[str,
             defaults = {name: plan.parameters[name].default for name in missing if name in plan.parameters}
             numbers = {name: default.value for name, default in defaults.items() if isinstance(default, Number)}
             if not numbers:
-                hint = f"Pass it like a parameter, as in `{missing[0]}=10`, or write a number."
+                hint = f"Pass it like a parameter, as in `{missing[0]}=10`, or declare the shapes with sizes that the data gives."
                 raise DataError(f"No data gives the size {listed(missing)}.", plan.sizes[missing[0]], hint)
             sizes |= {name: _whole(name, np.float64(number), plan) for name, number in numbers.items()}
 

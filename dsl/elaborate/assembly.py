@@ -28,7 +28,7 @@ from karush.dsl.syntax.tree import Attribute, Declared, Definition, Syntax, Term
 from karush.errors import ShapeError
 
 _AXES = {1: ("len",), 2: ("rows", "cols")}
-_DESIGN_MATRICES = ("X", "Phi", "Z")
+_DESIGN_MATRICES = ("X", "x", "Phi", "Z")
 
 
 class Assembly:

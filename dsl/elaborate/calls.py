@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from karush.dsl import atoms
 from karush.dsl.algebra import Mean, Sum
 from karush.dsl.arrays import Diag, Eye, Ones, Reshape, Trace, Zeros
-from karush.dsl.atoms.derivatives import PerEntry
 from karush.dsl.atoms.curve_conjugate import CurveConjugate
+from karush.dsl.atoms.derivatives import PerEntry
 from karush.dsl.constants import Compare, Inv
 from karush.dsl.elaborate import fields, matrices
 from karush.dsl.elaborate.fields import Field, Value, quote
@@ -198,8 +198,7 @@ def _sized(reader: Reader, at: Site, name: str, arguments: Sequence[Term]) -> No
         return at({"ones": Ones, "zeros": Zeros, "eye": Eye}[name], *sizes)
     array = reader.node(arguments[0])
     before, after = expanded(math.prod(array.shape, start=dims[0] ** 0)), expanded(dims[0] * dims[1])
-    if not at.sizes.equate(before, after):
-        at.sizes.require(before, after, f"{quote(array)} has {before} entries, not {after}.", at.span, equal=True)
+    at.sizes.require_equal(before, after, f"{quote(array)} has {before} entries, not {after}.", at.span)
     return at(Reshape, array, *sizes)
 
 

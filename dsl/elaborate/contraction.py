@@ -11,7 +11,7 @@ from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from karush.dsl import atoms
-from karush.dsl.algebra import Dot, Outer, Sum, Transpose
+from karush.dsl.algebra import Sum, Transpose
 from karush.dsl.arrays import Diag
 from karush.dsl.elaborate import matrices
 from karush.dsl.elaborate.sizes import Site
@@ -131,7 +131,7 @@ def _distributed(product: Times) -> Formula | None:
 
 def _contract(at: Site, tables: list[Table], summed: set[Axis]) -> Table:
     if absent := summed - _axes(tables):
-        tables.insert(0, Table(at.size(length(absent))))
+        tables.insert(0, Table(matrices.count(at, length(absent))))
         summed -= absent
     derived: Table | None = None
     while summed:
@@ -157,7 +157,7 @@ def _multiply(at: Site, tables: Sequence[Table]) -> Table:
     def pair(left: Table, right: Table) -> Table:
         if len(left.layout) == len(right.layout) == 1 and left.axes.isdisjoint(right.axes):
             left, right = sorted((left, right), key=lambda table: table.layout)
-            return Table(at(Outer, left.node, right.node), left.layout + right.layout)
+            return Table(matrices.outer(at, left.node, right.node), left.layout + right.layout)
         return combine(at, [left, right], lambda a, b: matrices.times(at, a, b))
 
     scalars = alike.pop(frozenset(), [])
@@ -175,7 +175,7 @@ def _total(at: Site, tables: list[Table], ends_in_product: bool) -> Table:
         sides = sides if tables[0] is weights[0] else sides[::-1]
     else:
         return Table(_sum_of(at, _multiply(at, tables).node))
-    inner = combine(at, [_multiply(at, side) for side in sides], lambda a, b: at(Dot, a, b))
+    inner = combine(at, [_multiply(at, side) for side in sides], lambda a, b: matrices.dot(at, a, b))
     return Table(inner.node)
 
 

@@ -11,7 +11,7 @@ import sympy
 from karush.dsl import atoms, limits
 from karush.dsl.algebra import Transpose
 from karush.dsl.arrays import Eye
-from karush.dsl.elaborate import binders, blocks, calls, fields, reductions, subscripts
+from karush.dsl.elaborate import binders, blocks, calls, fields, matrices, reductions, subscripts
 from karush.dsl.elaborate.binders import Binding
 from karush.dsl.elaborate.fields import Field, Value
 from karush.dsl.elaborate.refusals import ReadingError
@@ -152,7 +152,7 @@ def _product(reader: Reader, term: Term) -> Value:
     factors: list[Value] = []
     for place, part in enumerate(parts):
         if part.kind != "divisor":
-            value = reader.value(part)
+            value = Transpose(Number(1), span=part.span) if _is_ones(part) else reader.value(part)
             if place:
                 _refuse_spaced_index(parts[place - 1], factors[-1], part)
                 factors[-1] = blocks.as_factor(at, parts[place - 1], factors[-1], value)
@@ -164,6 +164,11 @@ def _product(reader: Reader, term: Term) -> Value:
             raise ReadingError("Division by a matrix has two readings.", here.span, hint)
         factors = [fields.divide(here, fields.product(here, factors), bottom)]
     return fields.product(at, factors)
+
+
+def _is_ones(term: Term) -> bool:
+    """`1'` is a row of ones, whose length the next factor settles."""
+    return term.kind == "transpose" and term.args[0].kind == "number" and term.args[0].value == 1
 
 
 def _with_prefixes_applied(parts: Sequence[Term]) -> Sequence[Term]:
@@ -214,8 +219,8 @@ def _entrywise(reader: Reader, term: Term) -> Value:
 def _transpose(reader: Reader, term: Term) -> Value:
     (operand,) = term.args
     value = reader.value(operand)
-    if operand.kind == "number" and operand.value == 1:
-        return Transpose(Number(1), span=term.span)  # a row of ones, whose length the product that it is in settles
+    if _is_ones(term):
+        raise matrices.lone_ones(reader.at(term))
     return value if blocks.is_list(operand) and value.rank == 1 else fields.transpose(reader.at(term), value)
 
 

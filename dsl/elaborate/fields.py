@@ -167,6 +167,9 @@ def dot(at: Site, left: Value, right: Value) -> Value:
 def product(at: Site, factors: Sequence[Value]) -> Value:
     if nodes := nodes_of(factors):
         return matrices.product(at, nodes)
+    for place, factor in enumerate(factors[:-1]):
+        if place and matrices.is_ones(factor):
+            return product(at, [*factors[:place], _pair(at, factor, factors[place + 1]), *factors[place + 2 :]])
     return reduce(lambda left, right: _pair(at, left, right), factors)
 
 
@@ -176,6 +179,8 @@ def _pair(at: Site, first: Value, second: Value) -> Value:
     left, right = as_field(first), as_field(second)
     if matrices.is_ones(first) and right.rank == 1:
         return total(at, right, right.own)
+    if matrices.is_ones(first) or matrices.is_ones(second):
+        raise matrices.lone_ones(at)
     if not (left.rank and right.rank):
         return times(at, left, right)
     if left.rank == 1 and not left.is_row:

@@ -11,7 +11,7 @@ from typing import Any
 from karush.dsl.algebra import Add, Div, Dot, MatMul, Mul, Neg, Outer, Sum, Transpose, quoted
 from karush.dsl.elaborate.refusals import ReadingError
 from karush.dsl.elaborate.sizes import Site
-from karush.dsl.nodes import Node, Number, describe_shape
+from karush.dsl.nodes import Dim, Node, Number, describe_shape
 from karush.errors import ParseError, ShapeError
 
 
@@ -26,6 +26,8 @@ def upright(node: Node) -> Node:
 def transpose(at: Site, node: Node) -> Node:
     if isinstance(node, Transpose):
         return node.args[0]
+    if isinstance(node, Outer):
+        return at(Outer, *node.args[::-1])
     return at(Transpose, node) if node.rank else node
 
 
@@ -73,12 +75,12 @@ def negate(at: Site, node: Node) -> Node:
     return entrywise(at, Neg, [node])
 
 
-def _coefficient(node: Node) -> tuple[list[Node], Node | None]:
-    """The scalars that multiply a node, and the array that they multiply."""
+def _coefficient(node: Node) -> tuple[list[Node], Node]:
+    """The scalars that multiply a node, and its last factor."""
     if not isinstance(node, Mul) or node.args[0].rank:
-        return ([], node) if node.rank else ([node], None)
-    scalars, array = _coefficient(node.args[1])
-    return _coefficient(node.args[0])[0] + scalars, array
+        return [], node
+    (first, second), (rest, last) = _coefficient(node.args[0]), _coefficient(node.args[1])
+    return [*first, second, *rest], last
 
 
 def times(at: Site, left: Node, right: Node) -> Node:
@@ -89,8 +91,18 @@ def times(at: Site, left: Node, right: Node) -> Node:
         left, right = right, left
     if is_row(right):
         return at(Transpose, times(at, left, upright(right)))
-    scalars, array = _coefficient(right)
-    return reduce(lambda product, factor: at(Mul, product, factor), scalars + [array] * (array is not None), left)
+    scalars, last = _coefficient(right)
+    return reduce(lambda product, factor: at(Mul, product, factor), [*scalars, last], left)
+
+
+def count(at: Site, dim: Dim) -> Node:
+    """A size as a number, in the tree that its text would give."""
+    if dim.is_Add:
+        first, *rest = sorted(dim.as_ordered_terms(), key=lambda term: term.could_extract_minus_sign())
+        signed = [negate(at, count(at, -t)) if t.could_extract_minus_sign() else count(at, t) for t in rest]
+        return add(at, [count(at, first), *signed])
+    factors = [dim.base] * int(dim.exp) if dim.is_Pow else dim.as_ordered_factors()
+    return _scaled(at, [count(at, factor) for factor in factors]) if len(factors) > 1 else at.size(dim)
 
 
 def divide(at: Site, top: Node, bottom: Node) -> Node:
@@ -108,11 +120,27 @@ def dot(at: Site, left: Node, right: Node) -> Node:
         return times(at, left, right)
     if left.rank != right.rank or not all(map(at.sizes.equate, left.shape, right.shape)):
         raise misfit(at, left, right, "An inner product needs two arrays of one shape.")
-    return at(Dot, left, right)
+    return _bilinear(at, Dot, left, right)
+
+
+def outer(at: Site, left: Node, right: Node) -> Node:
+    return _bilinear(at, Outer, left, right)
+
+
+def _bilinear(at: Site, operation: type[Node], left: Node, right: Node) -> Node:
+    (before, first), (after, second) = _coefficient(left), _coefficient(right)
+    return _scaled(at, [*before, *after, at(operation, first, second)])
+
+
+def _scaled(at: Site, parts: Sequence[Node]) -> Node:
+    return reduce(lambda left, right: times(at, left, right), parts)
 
 
 def matmul(at: Site, left: Node, right: Node) -> Node:
     """It associates to the right, so that `X X' v` never forms `X X'`."""
+    (before, left), (after, right) = _coefficient(left), _coefficient(right)
+    if before or after:
+        return _scaled(at, [*before, *after, matmul(at, left, right)])
     if isinstance(left, MatMul):
         return matmul(at, left.args[0], matmul(at, left.args[1], right))
     if not at.sizes.equate(left.shape[1], right.shape[0]):
@@ -137,9 +165,10 @@ def product(at: Site, factors: Sequence[Node]) -> Node:
     scalars: list[Node] = []
     arrays: list[Node] = []
     for factor in factors:
-        found, array = ([], factor) if is_ones(factor) else _coefficient(factor)
+        found, array = _coefficient(factor)
         scalars += found
-        if array is None:
+        if not (array.rank or is_ones(array)):
+            scalars.append(array)
             continue
         arrays.append(array)
         rows = [place for place, earlier in enumerate(arrays) if is_row(earlier) or is_ones(earlier)]
@@ -147,16 +176,20 @@ def product(at: Site, factors: Sequence[Node]) -> Node:
             scalars.append(_chain(at, arrays[rows[-1] :]))
             del arrays[rows[-1] :]
     parts = scalars + ([_chain(at, arrays)] if arrays else [])
-    return reduce(lambda left, right: times(at, left, right), parts)
+    return _scaled(at, parts)
 
 
 def is_ones(node: object) -> bool:
     return isinstance(node, Transpose) and not node.rank
 
 
+def lone_ones(at: Site) -> ShapeError:
+    return ShapeError("`1'` must have a vector after it.", at.span, "A row of ones is `ones(n)'`.")
+
+
 def _chain(at: Site, arrays: list[Node]) -> Node:
     if is_ones(arrays[-1]):
-        raise ShapeError("`1'` must have a vector or a matrix after it.", at.span, "A row of ones is `ones(n)'`.")
+        raise lone_ones(at)
     result = arrays[-1]
     for left in reversed(arrays[:-1]):
         result = _pair(at, left, result)
@@ -169,7 +202,7 @@ def _pair(at: Site, left: Node, right: Node) -> Node:
     if left.rank == 1:
         if not is_row(right):
             raise two_vectors(at, quoted(left).strip("`"), quoted(right).strip("`"))
-        return at(Outer, left, upright(right))
+        return outer(at, left, upright(right))
     if is_row(left):
         if right.rank == 1:
             return dot(at, left, right)

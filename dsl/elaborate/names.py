@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from karush.dsl.elaborate.calls import SIZE_ARGUMENTS, WORDS, is_function
 from karush.dsl.elaborate.refusals import ReadingError, free_index, listed
+from karush.dsl.syntax.statements import KEYWORDS
 from karush.dsl.syntax.tree import Declared, Definition, Relation, Syntax, Term
 from karush.dsl.syntax.unicode import GREEK
 from karush.errors import ParseError, Span
@@ -82,7 +83,12 @@ class Names:
         self.indices = {name.value for clause in clauses for name in clause_indices(clause)}
         used = {term.value for limit in limits for term in limit.walk() if term.kind == "name"}
         used = {name for name in used if "_" not in name or self._is_known(name)}
-        self.sizes = (self.syntax.size_names | (used - self.indices - {"end"})) - self.declared.keys() - self.let_names
+        self.limits = used
+        self.sizes = (
+            (self.syntax.size_names | (used - self.indices - _USUAL_INDICES - {"end"}))
+            - self.declared.keys()
+            - self.let_names
+        )
 
     def _is_known(self, name: str) -> bool:
         return name in self.declared or name in self.with_data or name in self.let_names
@@ -235,8 +241,10 @@ class Names:
                 return Term("word", term.span, name)
             if indexed := self._indexed(term, bound):
                 return indexed
-            if name in self.indices:
+            if name in self.indices or name in self.limits & _USUAL_INDICES:
                 raise free_index(name, term.span)
+        if name in KEYWORDS or name.lower() in ("minimize", "maximize", "minimise", "maximise"):
+            raise ParseError(f"`{name}` is a keyword, and cannot stand inside brackets.", term.span)
         self.undeclared.setdefault(name, term.span)
         return term
 

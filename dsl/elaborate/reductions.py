@@ -84,17 +84,20 @@ def guard(reader: Reader, at: Site, binder: Binder, body: Term) -> None:
     if binder.mask.rank:
         raise ShapeError("A filter must compare scalars.", at.span, "Index its arrays, as in `if y_i > 0`.")
     axes = fields.as_field(binder.mask).indices
-    if axes and any(map(_can_trip, body.walk())):
+    # `if g_i > 0` may be there to keep g_i in range, but `if j != g_i` cannot be.
+    tests_data = any(not {left.kind, right.kind} & {"bound", "new"} for left, _, right in binder.conditions)
+    if axes and any(_can_trip(term, tests_data) for term in body.walk()):
         names = [name for name in reader.scope if fields.as_field(reader.index_value(at, name)).indices <= axes]
         _redirect(reader, at, binder.mask, sorted(axes), names, Number(1, at.span))
 
 
-def _can_trip(term: Term) -> bool:
+def _can_trip(term: Term, tests_data: bool) -> bool:
     def varies(part: Term) -> bool:
         return any(inner.kind == "bound" for inner in part.walk())
 
     if term.kind == "index":
-        return any(subscript.kind != "bound" and varies(subscript) for subscript in term.args[1:])
+        safe = ("bound",) if tests_data else ("bound", "index")
+        return any(subscript.kind not in safe and varies(subscript) for subscript in term.args[1:])
     if term.kind == "call":
         return term.value not in _TOTAL_FUNCTIONS and varies(term)
     if term.kind == "power":

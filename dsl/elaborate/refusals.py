@@ -28,7 +28,7 @@ def listed(names: Iterable[str]) -> str:
 
 def free_index(index: str, span: Span) -> ReadingError:
     hint = (
-        f"Put `sum_{index}` before the term, or end the line with `for {index} = 1..n`. "
-        "A sum covers one product, and `for` one constraint. If this is a name, declare it."
+        f"Put `sum_{index}` before the term, or `for {index} = 1..n` after the constraint. A sum covers one product, "
+        "and `for` only the last constraint on its line. If this is a name, declare it."
     )
     return ReadingError(f"The index `{index}` is free: nothing says what it runs over.", span, hint)

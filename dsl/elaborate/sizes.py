@@ -65,19 +65,22 @@ class Sizes:
         self.solved = {known: expanded(dim.xreplace(change)) for known, dim in self.solved.items()} | change
         self.is_draft = True
 
-    def require(self, low: Dim | int, high: Dim | int, complaint: str, span: Span, equal: bool = False) -> None:
+    def require(self, low: Dim | int, high: Dim | int, complaint: str, span: Span, hint: str | None = None) -> None:
         """`low <= high`: settled now if it can be, and otherwise when the data arrives."""
         first, second = (self.current(sympy.sympify(dim, strict=True)) for dim in (low, high))
         if first == second:
             return
         gap = expanded(second - first)
-        if gap.is_Integer:
-            if gap < 0 or (equal and gap != 0):
-                raise ShapeError(
-                    complaint, span, "A vector of length n runs from `x[1]` to `x[n]`, and `a:b` includes b."
-                )
-        elif equal or not (first == 1 and second.is_Symbol):
-            self.checks.setdefault((first, second, equal), SizeCheck(first, second, equal, complaint, span))
+        if gap.is_Integer and gap < 0:
+            raise ShapeError(complaint, span, hint)
+        if not gap.is_Integer and not (first == 1 and second.is_Symbol):
+            self.checks.setdefault((first, second, False), SizeCheck(first, second, False, complaint, span))
+
+    def require_equal(self, one: Dim, other: Dim, complaint: str, span: Span) -> None:
+        if not self.equate(one, other):
+            if expanded(one - other).is_Integer:
+                raise ShapeError(complaint, span)
+            self.checks.setdefault((one, other, True), SizeCheck(one, other, True, complaint, span))
 
     def refreshed(self, node: Node) -> Node:
         """The node with what has been learnt of its sizes since it was built."""

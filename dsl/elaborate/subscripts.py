@@ -93,9 +93,10 @@ class _Subscript(NamedTuple):
         sizes, text = self.at.sizes, self.at.span.text
         if last != self.dim:
             sizes.reaches.append((self.dim, last))
-        sizes.require(1, first, f"`{text}` reaches index {first}, but indices start at 1.", self.at.span)
+        hint = "Shift the indices up so that the first is 1, or start the range later."
+        sizes.require(1, first, f"`{text}` reaches index {first}, but indices start at 1.", self.at.span, hint)
         complaint = f"`{text}` reaches index {last}, but there are only {sizes.current(self.dim)} on that axis."
-        sizes.require(last, self.dim, complaint, self.at.span)
+        sizes.require(last, self.dim, complaint, self.at.span, "End the range sooner, or declare a longer array.")
 
     def _run(self, first: Dim, last: Dim, axis: Axis) -> Pick:
         self._check(first, last)
@@ -158,9 +159,13 @@ def _paired(at: Site, source: Node, row: Pick, column: Pick) -> Table:
         identity = at(Eye, at.size(column.dim))
         chosen = at(Index, identity, column.node(at), span_of(at, 1, column.dim))
         return Table(at(Sum, matrices.times(at, rows, chosen), axis="rows"), (row.group,))
-    # Looking a position up in a range checks that it lies within its own axis.
     group = tuple(sorted({*row.group, *column.group}))
-    down = place(at, Table(at(Index, span_of(at, 1, row.dim), row.node(at)), (row.group,)), (group,))
-    across = place(at, Table(at(Index, span_of(at, 0, column.dim - 1), column.node(at)), (column.group,)), (group,))
-    flat = matrices.add(at, [down, matrices.times(at, at.size(row.dim), across)])
+
+    def counted(pick: Pick, start: int) -> Node:
+        """Looking a position up in a range checks that it lies within its own axis."""
+        looked_up = _picked(at, span_of(at, start, pick.dim + start - 1), [pick])
+        return place(at, looked_up, (group,))
+
+    down, across = counted(row, 1), counted(column, 0)
+    flat = matrices.add(at, [down, matrices.times(at, matrices.count(at, row.dim), across)])
     return Table(at(Index, at(Vec, source), flat), (group,))

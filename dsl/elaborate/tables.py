@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import sympy
 
-from karush.dsl.algebra import Outer
 from karush.dsl.arrays import Index, Kron, Ones, Range, Reshape, Vec
 from karush.dsl.elaborate import matrices
 from karush.dsl.elaborate.sizes import Site, expanded
@@ -72,9 +71,9 @@ def place(at: Site, table: Table, layout: Layout) -> Node:
     if table.layout == (columns, rows):
         return matrices.transpose(at, table.node)
     if table.axes <= set(rows):
-        return at(Outer, _place_flat(at, table, rows), ones(at, columns))
+        return matrices.outer(at, _place_flat(at, table, rows), ones(at, columns))
     if table.axes <= set(columns):
-        return at(Outer, ones(at, rows), _place_flat(at, table, columns))
+        return matrices.outer(at, ones(at, rows), _place_flat(at, table, columns))
     for first, second in (table.layout, table.layout[::-1]) if len(table.layout) == 2 else ():
         if set(first) <= set(rows) and set(second) <= set(columns):
             node = place(at, table, (first, second))
@@ -108,7 +107,7 @@ def positions(at: Site, source: Group, target: Group) -> Node:
         before, after = target[: target.index(axis)], target[target.index(axis) + 1 :]
         counted = at(Kron, counted, ones(at, after)) if after else counted
         counted = at(Kron, ones(at, before), counted) if before else counted
-        terms.append(matrices.times(at, at.size(length(faster)), counted) if faster else counted)
+        terms.append(matrices.times(at, matrices.count(at, length(faster)), counted) if faster else counted)
     return matrices.add(at, terms) if len(terms) > 1 else terms[0]
 
 

@@ -25,7 +25,7 @@ def variable_names(names: Names) -> set[str]:
         f"No variable is named, and it could be any of {listed(candidates)}."
         + (f" These have no data: {listed(without_data)}." if names.with_data and candidates != without_data else ""),
         names.undeclared[candidates[0]],
-        f"Name the variables, as in `minimize over {candidates[0]}: ...`, or give data for every other name.",
+        f"Name those that are variables, as in `minimize over {', '.join(candidates[:3])}: ...`, or give data for every other name.",
     )
 
 

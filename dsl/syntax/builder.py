@@ -151,23 +151,27 @@ class Builder:
     def juxtapose(self, parts: list[Any]) -> _Chain:
         product, right = _chain("product", parts[0]), parts[1]
         left, span = product.args[-1], cover(product.args[-1].span, right.span)
-        base = right.args[0] if right.kind == "power" else right
+        base = right.args[0] if right.kind == "power" and left.kind == "number" else right
         if base.kind == "number":
             hint = f"Write `{left.text} * {right.text}` for a product, or `{left.text}, {right.text}` for two entries."
-            hint += " A vector of ones is `ones(n)`." if right.value == 1 else ""
+            if right.value == 1 and left.kind != "number":
+                hint = f"For a vector of ones write `{left.text} ones(n)`. In a matrix, part entries with commas."
             raise ParseError("A number cannot be the right side of a product without `*`.", span, hint)
         if left.kind == "divisor" and left.args[0].kind == "number" and _touching(left.span, right.span):
             if right.span.text[0] not in "|‖" and right.kind != "reduce":
                 top, bottom, rest = product.args[-2], left.args[0].text, right.text
                 whole = cover(top.span, right.span)
                 raise _two_readings(whole, f"{top.text}/({bottom} {rest})", f"{top.text}/{bottom} {rest}")
+        if left.kind == "power" and left.args[0].value == "e" and left.text[-1].isalnum():
+            if _touching(left.span, right.span):
+                raise _two_readings(span, f"exp({left.args[1].text} {right.text})", f"{left.text} {right.text}")
         product.args.append(right)
         return product
 
     def power(self, parts: list[Any]) -> Term:
         base, caret, exponent = parts
         span = cover(base.span, exponent.span)
-        if exponent.kind == "index" and exponent.args[0].kind == "number":  # as in ||x||^2_2
+        if exponent.kind == "index" and exponent.args[0].bare.kind == "number":  # as in ||x||^2_2
             exponent, *subscripts = exponent.args
             base = _subscripted(base, tuple(subscripts), span)
         if exponent.kind == "transpose":
@@ -198,7 +202,12 @@ class Builder:
     def subscript(self, parts: list[Any]) -> Term:
         base, _, subscript = parts
         subscripts = subscript.items if subscript.kind == "bracket" else (subscript,)
-        return _subscripted(base, subscripts, cover(base.span, subscript.span))
+        span = cover(base.span, subscript.span)
+        if base.kind == "transpose":
+            raise _two_readings(span, f"{base.args[0].text}_{subscript.text}'", f"({base.text})_{subscript.text}")
+        if base.kind == "abs" and subscript.value in (1, 2, "inf", "p", "F"):
+            raise _two_readings(span, f"|{base.text}|_{subscript.text}", f"{base.text[:-1]}[{subscript.text}]|")
+        return _subscripted(base, subscripts, span)
 
     def name(self, parts: list[Any]) -> Term:
         return Term("name", parts[0].span, parts[0].text)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 from karush.dsl import limits
 from karush.dsl.syntax.unicode import to_ascii
@@ -72,6 +74,11 @@ def tokenise(source: str) -> list[Token]:
     tokens.append(Token("NEWLINE", "\n", Span(source, last, last)))
     _pair_brackets(tokens)
     return tokens
+
+
+def depths(tokens: Iterable[Token]) -> Iterator[int]:
+    """How many brackets are open after each token."""
+    return accumulate((token.text in _PARTNERS) - (token.text in _PARTNERS.values()) for token in tokens)
 
 
 def _pair_brackets(tokens: list[Token]) -> None:

@@ -9,7 +9,7 @@ import re
 from karush.dsl import atoms, constants  # noqa: F401  (they register their functions)
 from karush.dsl.nodes import FUNCTIONS
 from karush.dsl.syntax.bars import pair_bars
-from karush.dsl.syntax.lexer import Token
+from karush.dsl.syntax.lexer import Token, depths
 from karush.dsl.syntax.statements import ENDS_OPERAND, STARTS_OPERAND
 from karush.dsl.syntax.unicode import GREEK
 from karush.errors import ParseError, Span
@@ -92,6 +92,10 @@ class _Roles:
             return True
         if word in _WORDS:
             return self.keyword(token)
+        if word == "x" and self.declaring and before.type in ("NAME", "NUMBER") and after.type in ("NAME", "NUMBER"):
+            if self.brackets and self.brackets[-1].text == "{":
+                token.type, token.text = "TIMES", "*"  # as in R^{m x n}
+                return True
         if self.declaring and not self.brackets:
             if before.type == "COMMA":
                 return True
@@ -103,9 +107,15 @@ class _Roles:
         stem, _, subscript = word.partition("_")
         if stem in _REDUCTIONS and (stem != "Sigma" or self.sigma_is_sum(token)) and self.reduction(token, subscript):
             return False
-        if after.glued and after.text == "(" and not (stem in self.declared and 0 < len(subscript) <= 2):
+        if after.glued and after.text == "(" and not self.is_entry(stem, subscript):
             token.type = "FUNCTION"
         return True
+
+    def is_entry(self, stem: str, subscript: str) -> bool:
+        """`y_i(w . X_i + b)` is a product, but an undeclared `f_i(x)` looks like a function."""
+        if stem in self.declared:
+            return 0 < len(subscript) <= 2
+        return len(stem) == 1 and subscript in ("i", "j") and self.ahead(2).type != "CLOSE"
 
     def keyword(self, token: Token) -> bool:
         token.type = _WORDS[token.text]
@@ -172,7 +182,8 @@ class _Roles:
         end = self.tokens.index(token.partner or token, self.place)
         if self.tokens[end + 1].type == "SUB" and self.tokens[end + 2].type == "MARK":
             return False
-        return not any(inner.text == ";" for inner in self.tokens[self.place : end])
+        inside = self.tokens[self.place : end]
+        return not any(inner.text == ";" and not depth for inner, depth in zip(inside, depths(inside)))
 
     def closing(self, token: Token) -> bool:
         self.brackets.pop()
@@ -245,8 +256,9 @@ class _Roles:
             return True
         end = next((later for later in self.tokens[self.place :] if later.type == "COMPARE"), token)
         inside = self.tokens[self.place : self.tokens.index(end)]
-        depths = [(inner.text in "([{") - (inner.text in ")]}") for inner in inside]
-        if end.text == ">" and end.glued and not sum(depths) and any(inner.text == "," for inner in inside):
+        levels = [0, *depths(inside)]
+        has_comma = any(inner.text == "," for inner in inside)
+        if end.text == ">" and end.glued and has_comma and min(levels) == levels[-1] == 0:
             self.done.append(Token("FUNCTION", "dot", token.span))
             token.type, token.text, end.type, end.text = "OPEN", "(", "CLOSE", ")"
             self.brackets.append(token)

@@ -30,7 +30,7 @@ def _space(term: Term) -> tuple[tuple[Term, ...], str | None] | None:
     if term.kind == "power":
         exponent, later_mark = _unmarked(term.args[1])
         mark, size = mark or later_mark, exponent.bare
-        factors = tuple(factor for factor in size.args if factor.value != "x") if size.kind == "product" else ()
-        crossed = len(factors) == 2 and (len(size.args) == 3 or "×" in size.text or "*" in size.text)
-        sizes = factors if crossed else (size, size) if letter.value == "S" else (size,)
+        crossed = size.kind == "product" and len(size.args) == 2
+        crossed = crossed and bool(size.span.source[size.args[0].span.end : size.args[1].span.start].strip())
+        sizes = size.args if crossed else (size, size) if letter.value == "S" else (size,)
     return sizes, _CONES.get((letter.value, mark))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from karush.dsl.syntax.lexer import Token
+from karush.dsl.syntax.lexer import Token, depths
 from karush.errors import ParseError
 
 SENSES = {
@@ -31,7 +31,7 @@ def split_statements(tokens: list[Token]) -> list[list[Token]]:
     lead: Token | None = None
     past_declarations = False
     for line in _lines(tokens):
-        if not past_declarations:
+        if not past_declarations and not (statements and statements[-1][-1].type in ("COMMA", "DECLARE", *_BINARY)):
             line = _with_opener(line)
         for piece in _cut_at_keywords(line):
             first = piece[0]
@@ -47,7 +47,8 @@ def split_statements(tokens: list[Token]) -> list[list[Token]]:
                 raise _unled(piece, statements[-1])
             else:
                 statements.append([lead, *piece])
-            lead = statements[-1][0]
+            if not (lead and lead.type == "SUBJECT_TO" and statements[-1][0].text == "let"):
+                lead = statements[-1][0]  # after a `let` among the constraints, they go on
             past_declarations |= lead.type in ("SENSE", "SUBJECT_TO")
     return [_trimmed(statement) for statement in statements if len(statement) > 1 or statement[0].type == "SENSE"]
 
@@ -91,9 +92,12 @@ def _with_opener(line: list[Token]) -> list[Token]:
 
 
 def _cut_at_keywords(line: list[Token]) -> Iterator[list[Token]]:
-    start = 0
+    start = depth = 0
     for place, token in enumerate(line):
-        if token.type == "NAME" and len(token.text) > 1:
+        depth += (token.type == "OPEN") - (token.type == "CLOSE")
+        if depth and token.type == "SUBJECT_TO":
+            raise ParseError(f"`{token.span.text}` cannot stand inside brackets.", token.span, "Close them first.")
+        if token.type == "NAME" and len(token.text) > 1 and not depth:
             _mark_keyword(token, line[place + 1] if place + 1 < len(line) else None, line[start], place == 0)
         if place > start and token.type in ("DECLARE", "LET", "SENSE", "SUBJECT_TO"):
             yield line[start:place]
@@ -124,11 +128,11 @@ def _objective(tokens: list[Token]) -> list[list[Token]]:
     over = Token("DECLARE", "over", head.span)
     if subscript:
         return [[over, Token("NAME", subscript, head.span)], [sense, *rest]]
-    if len(rest) > 1 and rest[0].type == "SUB" and rest[1].partner:
+    if len(rest) > 1 and rest[0].type == "SUB" and rest[1].type == "OPEN" and rest[1].partner:
         end = rest.index(rest[1].partner)
         return [[over, *rest[2:end]], [sense, *rest[end + 1 :]]]
     if rest and rest[0].text == "over":
-        colon = next((place for place, token in enumerate(rest) if token.type == "COLON"), None)
+        colon = next((k for k, depth in enumerate(depths(rest)) if rest[k].type == "COLON" and not depth), None)
         if colon is None:
             hint = "Write `minimize over w, b: ...`."
             raise ParseError("The list of variables after `over` must end in a colon.", rest[0].span, hint)
