@@ -117,6 +117,9 @@ class CvxpyCones:
     def second_order(self, radius, rows):
         self.constraints.append(self.cp.SOC(self.convert(radius), self.convert(rows), axis=1))
 
+    def rotated(self, x, y, rows):
+        self.second_order(x + y, self.concatenate([(x - y).reshape(rows.shape[0], 1), rows * 2.0], 1))
+
     def exponential(self, x, y, z):
         self.constraints.append(self.cp.ExpCone(*map(self.convert, (x, y, z))))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,23 +11,27 @@ import numpy as np
 from karush.backends.conic.cones.semidefinite import triangle
 from karush.backends.conic.expression import Expression, aligned, concatenate, numbered
 from karush.backends.conic.problem import Entries, Kind
+from karush.backends.conic.units import Dials
 from karush.backends.program import Affine
 from karush.function import Array
 
 
 class Builder:
-    """The `Cones` of karush.function. The first variables are x. Each method that adds cones returns their rows."""
+    """The `Cones` of karush.function. The first variables are x, in blocks of the given sizes."""
 
     concatenate = staticmethod(concatenate)
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, sizes: Sequence[int]) -> None:
         self.symbols = self.variables = self.rows = 0
         self.definitions: list[tuple[Array, Array, Array]] = []  # symbols as functions of the variables
         self.offsets: list[Array] = []
         self.entries: list[tuple[Array, Array, Array]] = []  # rows as functions of the symbols
         self.constants: list[Array] = []
         self.cones: dict[tuple[Kind, int, float], list[Array]] = defaultdict(list)  # rows, of shape (width, cones)
-        self.x = self.variable(size)
+        self.dials = Dials()
+        self.block_sizes: list[int] = []  # of the variables
+        self.x = self.variable(sum(sizes))
+        self.block_sizes[:] = sizes
 
     def _define(self, entries: Entries, offset: Array) -> Array:
         self.definitions.append((entries.rows + self.symbols, entries.columns, entries.values))
@@ -37,6 +42,7 @@ class Builder:
     def variable(self, *shape: int) -> Expression:
         columns = numbered(self.variables, shape).ravel()
         self.variables += len(columns)
+        self.block_sizes.append(len(columns))
         identity = Entries(np.arange(len(columns)), columns, np.ones(len(columns)))
         return Expression.of_symbols(self._define(identity, np.zeros(len(columns))).reshape(shape))
 
@@ -47,8 +53,17 @@ class Builder:
         is_simple = np.bincount(entries.rows).max(initial=0) <= 1
         return Expression.of_symbols(self._define(entries, affine.offset)), bool(is_simple)
 
-    def _add(self, kind: Kind, parts: list[Expression], alpha: float = 0.0) -> Array:
-        """The parts, each of shape (entries, cones), are stacked to make the cones."""
+    def _add(self, kind: Kind, parts: list[Expression], alpha: float = 0.0, shares: tuple[float, ...] = ()) -> Array:
+        """The parts, each of shape (entries, cones), are stacked to make the cones.
+
+        With `shares`, the parts need no common scale: each has that share of one dial, and the rest of another.
+        """
+        dial = self.dials.new(2 if shares else 1)
+        for part, share in zip(parts, shares or [1.0] * len(parts)):
+            self.dials.assign(part.size, dial, dial + bool(shares), share)
+        return self._stack(kind, parts, alpha)
+
+    def _stack(self, kind: Kind, parts: list[Expression], alpha: float = 0.0) -> Array:
         blocks = []
         for part in parts:
             blocks.append(numbered(self.rows, part.shape))
@@ -60,33 +75,48 @@ class Builder:
             self.cones[kind, len(rows), alpha].append(rows)
         return rows
 
-    def _entrywise(self, kind: Kind, *values: Any, alpha: float = 0.0) -> Array:
-        return self._add(kind, [part.reshape(1, -1) for part in aligned(*values)], alpha).ravel()
-
     def zero(self, entries: Any) -> Array:
-        return self._entrywise(Kind.ZERO, entries)
+        return self._add(Kind.ZERO, _flat(entries)).ravel()
 
     def nonnegative(self, entries: Any) -> Array:
-        return self._entrywise(Kind.NONNEGATIVE, entries)
+        return self._add(Kind.NONNEGATIVE, _flat(entries)).ravel()
 
-    def second_order(self, radius: Any, rows: Any) -> Array:
-        rows = Expression.of(rows)
-        radius = Expression.of(radius).reshape(1, -1).broadcast((1, len(rows)))
-        return self._add(Kind.SECOND_ORDER, [radius, rows.reshape(len(rows), -1).T])
+    def second_order(self, radius: Any, rows: Any) -> None:
+        self._add(Kind.SECOND_ORDER, _heads_and_rows([radius], rows))
 
-    def exponential(self, x: Any, y: Any, z: Any) -> Array:
-        return self._entrywise(Kind.EXPONENTIAL, x, y, z)
+    def rotated(self, x: Any, y: Any, rows: Any) -> None:
+        added = self._add(Kind.SECOND_ORDER, _heads_and_rows([x, y], rows), shares=(1.0, 0.0, 0.5))
+        self.dials.rotations.append((added[0], added[1]))
 
-    def power(self, x: Any, y: Any, z: Any, alpha: float) -> Array:
+    def exponential(self, x: Any, y: Any, z: Any) -> None:
+        added = self._add(Kind.EXPONENTIAL, _flat(x, y, z), shares=(1.0, 1.0, 0.0))
+        self.dials.shears.append((added[0], added[1], added[2]))
+
+    def power(self, x: Any, y: Any, z: Any, alpha: float) -> None:
+        parts = _flat(x, y, z)
         if alpha == 0.5:
-            x, y, z = aligned(x, y, z)
-            return self._entrywise(Kind.SECOND_ORDER, x + y, x - y, 2 * z)
-        return self._entrywise(Kind.POWER, x, y, z, alpha=float(alpha))
+            self.rotated(parts[0], parts[1], parts[2].T)
+        else:
+            self._add(Kind.POWER, parts, float(alpha), shares=(1.0, 0.0, alpha))
 
-    def semidefinite(self, matrix: Any) -> Array:
+    def semidefinite(self, matrix: Any, is_variable: bool = False) -> Array:
+        """A matrix that is a variable keeps one scale, under which a distance between matrices keeps its form."""
         matrix = Expression.of(matrix)
         if matrix.size == 1:
             return self.nonnegative(matrix)
         rows, columns, weights = triangle(len(matrix))
-        packed = (matrix[rows, columns] + matrix[columns, rows]) * (weights / 2)
-        return self._add(Kind.SEMIDEFINITE, [packed.reshape(-1, 1)]).ravel()
+        parts = [((matrix[rows, columns] + matrix[columns, rows]) * (weights / 2)).reshape(-1, 1)]
+        if is_variable:
+            return self._add(Kind.SEMIDEFINITE, parts).ravel()
+        dial = self.dials.new(len(matrix))
+        self.dials.assign(len(rows), dial + rows, dial + columns, 0.5)
+        return self._stack(Kind.SEMIDEFINITE, parts).ravel()
+
+
+def _flat(*values: Any) -> list[Expression]:
+    return [part.reshape(1, -1) for part in aligned(*values)]
+
+
+def _heads_and_rows(heads: list[Any], rows: Any) -> list[Expression]:
+    rows = Expression.of(rows)
+    return [*(Expression.of(head).reshape(1, -1).broadcast((1, len(rows))) for head in heads), rows.T]

@@ -22,7 +22,7 @@ class NoConeForm(Exception):
 
 class Formulation:
     def __init__(self, program: Program) -> None:
-        self.program, self.cones = program, Builder(program.size)
+        self.program, self.cones = program, Builder([block.stop - block.start for block in program.blocks])
         self.arguments: dict[Term, Array] = {}  # the symbols of each term's argument
         self.forms: list[tuple[Array, Array, Array]] = []  # the objective's Hessian, over the symbols
         self.costs = [self.cones.x * program.linear]
@@ -92,11 +92,11 @@ class Formulation:
             self.forms.append((root.symbols[0], root.symbols[0], term.weight * root.weights[0] ** 2))
 
     def _add_constraint(self, constraint: Constraint) -> Array:
-        side, _ = self.cones.argument(constraint.affine)
+        side, is_simple = self.cones.argument(constraint.affine)
         if constraint.kind == "equality":
             return self.cones.zero(-side)
         if constraint.kind == "semidefinite":
-            return self.cones.semidefinite(-side.reshape(isqrt(constraint.rows), -1))
+            return self.cones.semidefinite(-side.reshape(isqrt(constraint.rows), -1), is_simple)
         roots = []
         for term in constraint.terms:
             linear, root, _ = self._split(term)
@@ -104,14 +104,10 @@ class Formulation:
             if root is not None:
                 roots.append((root * np.sqrt(term.weight / 2)).reshape(constraint.rows, -1))
         if roots:
-            side = side + self._sum_of_squares(concatenate(roots, 1), _size_of_squares(constraint))
+            squares = self.cones.variable(constraint.rows)
+            self.cones.rotated(squares, 1.0, concatenate(roots, 1))
+            side = side + squares
         return self.cones.nonnegative(-side)
-
-    def _sum_of_squares(self, roots: Expression, size: Array) -> Expression:
-        """Lies above each row's sum of squares, by one cone that is well balanced where that sum is about `size`."""
-        share, unit = self.cones.variable(len(roots), 1), np.sqrt(size)[:, None]
-        self.cones.second_order(share + unit, concatenate([share - unit, 2 * roots], 1))
-        return (share * unit).reshape(-1)
 
     def point(self, x: Array) -> Array:
         return self.reduction.variables(x)[: self.program.size]
@@ -132,12 +128,3 @@ class Formulation:
 
 def _multiplier(constraint: Constraint, dual: Array) -> Array:
     return unpack(dual[None]).ravel() if constraint.kind == "semidefinite" else dual
-
-
-def _size_of_squares(constraint: Constraint) -> Array:
-    """A guess in the right units at each row's sum of squares: the row's constant, or else the sum at x = 0."""
-    size, at_zero = np.abs(constraint.affine.offset), np.zeros(constraint.rows)
-    for term in constraint.terms:
-        if term.function.piecewise and term.function.piecewise.softness:
-            at_zero += (term.weight * term.argument.offset**2).reshape(constraint.rows, -1).sum(axis=1)
-    return np.where((size > 0) & np.isfinite(size), size, np.where(at_zero > 0, at_zero, 1.0))

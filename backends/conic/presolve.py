@@ -27,8 +27,15 @@ class Reduction:
         self._substitution(cones, is_free)
         self.entries = Entries.joined(cones.entries)
         P, q, constant = self._objective(costs, forms, constant)
-        A, b, batches = self._constraints(cones)
-        self.problem = ConeProgram(P, q, constant, A, b, batches)
+        matrix = self.entries.matrix(cones.rows, len(self.offset)) @ self.definitions
+        b = np.concatenate([np.zeros(0), *cones.constants]) + self.entries.times(self.offset, cones.rows)
+        self.row_map, units = None, np.ones(len(q))
+        if len(cones.block_sizes) > 1 or len(set(cones.dials.leaders)) < len(cones.dials.leaders):
+            blocks = np.repeat(np.arange(len(cones.block_sizes)), cones.block_sizes)[self.free]
+            row_map, units = cones.dials.fit(Entries.of(matrix), b, q, P.diagonal(len(q)), blocks)
+            self.row_map = row_map.matrix(cones.rows, cones.rows)
+            matrix, b = self.row_map @ matrix, self.row_map @ b
+        self.problem = ConeProgram(P, q, constant, *self._sorted(cones, matrix, b), units)
 
     def _substitution(self, cones: Builder, is_free: Array) -> None:
         """symbols = definitions x + offset."""
@@ -46,7 +53,7 @@ class Reduction:
         count = len(self.offset)
         self.cost = sum(np.bincount(cost.symbols.ravel(), cost.weights.ravel(), count) for cost in costs)
         self.form = P = Entries.joined(forms)
-        pull = _product(self.form, self.offset, count)
+        pull = self.form.times(self.offset, count)
         finite = np.where(np.isfinite(self.offset), self.offset, 0.0)
         constant += sum(cost.constant.sum() for cost in costs) + (self.cost + pull / 2) @ finite
         transposed = self.definitions.T
@@ -54,10 +61,8 @@ class Reduction:
             P = Entries.of(transposed.tocsr() @ (self.form.matrix(count, count) @ self.definitions))
         return P, transposed @ (self.cost + pull), float(constant)
 
-    def _constraints(self, cones: Builder) -> tuple[Entries, Array, tuple[Batch, ...]]:
+    def _sorted(self, cones: Builder, matrix: Any, b: Array) -> tuple[Entries, Array, tuple[Batch, ...]]:
         self.height = cones.rows
-        matrix = self.entries.matrix(cones.rows, len(self.offset)) @ self.definitions
-        b = np.concatenate([np.zeros(0), *cones.constants]) + _product(self.entries, self.offset, cones.rows)
         counts = np.diff(matrix.indptr)
         order, batches, start = [np.zeros(0, int)], [], 0
         for (kind, width, alpha), blocks in sorted(cones.cones.items()):
@@ -84,16 +89,12 @@ class Reduction:
         """A dual value for each of the builder's rows."""
         full = np.zeros(self.height)
         full[self.order] = z
-        return full
+        return full if self.row_map is None else full @ self.row_map
 
     def symbol_gradient(self, x: Array | None, duals: Array) -> Array:
         """The Lagrangian's derivative by each symbol; with no x, that of the constraints alone."""
         rows, symbols, weights = self.entries
-        gradient = -_product(Entries(symbols, rows, weights), duals, len(self.offset))
+        gradient = -Entries(symbols, rows, weights).times(duals, len(self.offset))
         if x is None:
             return gradient
-        return gradient + self.cost + _product(self.form, self.definitions @ x + self.offset, len(self.offset))
-
-
-def _product(entries: Entries, vector: Array, height: int) -> Array:
-    return np.bincount(entries.rows, entries.values * vector[entries.columns], height).astype(float, copy=False)
+        return gradient + self.cost + self.form.times(self.definitions @ x + self.offset, len(self.offset))

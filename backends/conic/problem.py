@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from karush.function import Array
 
@@ -67,9 +68,13 @@ class Entries(NamedTuple):
     def where(self, chosen: Array) -> Entries:
         return Entries(self.rows[chosen], self.columns[chosen], self.values[chosen])
 
-    def matrix(self, height: int, width: int) -> Any:
-        from scipy.sparse import csr_array
+    def times(self, vector: Array, height: int) -> Array:
+        return np.bincount(self.rows, self.values * vector[self.columns], height).astype(float, copy=False)
 
+    def diagonal(self, size: int) -> Array:
+        return np.bincount(self.rows, self.values * (self.rows == self.columns), size).astype(float, copy=False)
+
+    def matrix(self, height: int, width: int) -> Any:
         return csr_array((self.values, (self.rows, self.columns)), (height, width))
 
 
@@ -83,6 +88,7 @@ class ConeProgram:
     A: Entries
     b: Array
     batches: tuple[Batch, ...]
+    units: Array  # a first guess at the size of each variable
 
     def rows_of(self, kind: Kind) -> Array:
         """A mask."""

@@ -74,7 +74,7 @@ class Model(Function):
 
 
 def _has_cone_form(term: Term) -> bool:
-    cones = Builder(0)
+    cones = Builder([])
     argument = cones.variable(term.groups, term.width)
     return term.function.piecewise is not None or term.function.cone_form(cones, argument) is not None
 

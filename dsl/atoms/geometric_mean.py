@@ -51,9 +51,7 @@ class NegativeGeometricMean(Homogeneous, OnHalfLine):
     def cone_form(self, cones: Cones, z: Any) -> Any:
         (groups, width), shares = z.shape, self.shares(z)
         mean = cones.variable(groups, 1)
-        if width == 2 and shares[0] == shares[1]:
-            cones.second_order(z.sum(1), cones.concatenate([z[:, :1] - z[:, 1:], mean * 2.0], 1))
-        elif width == 2:
+        if width == 2:
             cones.power(z[:, 0], z[:, 1], mean[:, 0], float(shares[0]))
         else:  # the sum of mean log(z / mean) is not negative
             logs = cones.variable(groups, width)

@@ -59,7 +59,7 @@ class Hinge(Kinked):
 def square_over_form(cones: Cones, rows: Any, divisor: Any) -> Any:
     """||rows[g]||^2 / divisor[g], by a rotated second-order cone."""
     top = cones.variable(rows.shape[0])
-    cones.second_order(top + divisor, cones.concatenate([(top - divisor).reshape(rows.shape[0], 1), rows * 2.0], 1))
+    cones.rotated(top, divisor, rows)
     return top
 
 

@@ -127,9 +127,7 @@ class HalfLinePower(OnHalfLine):
             cones.nonnegative(x)
             return AbsolutePower(p).cone_form(cones, z)
         top = cones.variable(z.shape[0])
-        if p == 0.5:
-            cones.second_order(x + 1.0, cones.concatenate([z - 1.0, top.reshape(*z.shape) * 2.0], 1))
-        elif p > 0:
+        if p > 0:
             cones.power(x, one, top, p)
         else:
             cones.power(top, x, one, 1 / (1 - p))

@@ -68,6 +68,9 @@ class Cones(Protocol):
     def second_order(self, radius: Any, rows: Any) -> None:
         """||rows[g]|| <= radius[g] for each g."""
 
+    def rotated(self, x: Any, y: Any, rows: Any) -> None:
+        """||rows[g]||^2 <= x[g] y[g] with x, y >= 0. Unlike its second-order form, it lets x and y differ in units."""
+
     def exponential(self, x: Any, y: Any, z: Any) -> None:
         """y exp(x / y) <= z, entry by entry."""
 
