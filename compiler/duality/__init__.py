@@ -10,7 +10,7 @@ from karush.compiler.binding import bind
 from karush.compiler.convexity import Analysis, analyse_with_data
 from karush.compiler.duality.closed_forms import cases, closed_forms, safe_inverse
 from karush.compiler.duality.conditions import stationarity
-from karush.compiler.duality.context import Context
+from karush.compiler.duality.context import Context, roots_in
 from karush.compiler.duality.document import Derivation, Line, Notation, Section
 from karush.compiler.duality.dual import Dual, dual
 from karush.compiler.duality.kkt import KKT, Residuals
@@ -43,8 +43,7 @@ def fitted(analysis: Analysis, data: Mapping[str, Any]) -> Analysis:
         evaluate = Evaluator(bind(analysis.written, data))
     except DataError:
         return analysis
-    sides = [side for constraint in analysis.problem.constraints for side in constraint.sides]
-    powers = [node for node in walk(analysis.problem.objective, *sides) if isinstance(node, AbsPower)]
+    powers = [node for node in walk(*roots_in(analysis.problem)) if isinstance(node, AbsPower)]
     # The conjugate of |x|^p changes its form at p = 1.
     is_generic = not any(p.is_constant and not p.shape and evaluate(p) == 1 for _, p in (node.args for node in powers))
     if is_generic and analysis.is_convex and not analysis.conditions.check(evaluate):

@@ -16,7 +16,7 @@ from karush.compiler.duality.conjugation import is_squared_length
 from karush.compiler.duality.context import ONE, SLOPE_LETTERS, ZERO, Context, Multiplier
 from karush.compiler.duality.equations import balanced, isolated, mirrored, tidied, unknowns_first
 from karush.dsl.algebra import Dot, Neg, spread
-from karush.dsl.atoms import Atom, Entrywise, Power, Reduction
+from karush.dsl.atoms import Abs, AbsPower, Atom, Entrywise, Power, Reduction
 from karush.dsl.atoms.base import total as summed
 from karush.dsl.atoms.settings import limits
 from karush.dsl.nodes import Node, Symbol, substitute, transform
@@ -70,7 +70,11 @@ def has_kinks(context: Context, node: Node) -> bool:
 
 
 def _handed(context: Context, found: Stationarity, node: Node, weight: Node) -> Iterator[Weighted]:
-    if has_kinks(context, node):
+    if isinstance(node, AbsPower) and has_kinks(context, node):
+        # Through |x|, since the conjugate of |x|^p has no one formula that holds at p = 1.
+        x, p = node.args
+        yield Abs(x), weight * p * AbsPower(x, p - 1)
+    elif has_kinks(context, node):
         assert isinstance(node, Atom)
         yield from _through_kink(context, found, node, weight)
     elif (

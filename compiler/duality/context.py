@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
@@ -64,7 +63,7 @@ class Context:
         self.is_convex = analysis.is_convex
         self.lets = lets_of(written, self.simplify)
         self.variables = [declared.symbol for declared in written.variables]
-        self.names = set(_names_in(written))
+        self.names = names_in(roots_in(written)) | dict(written.lets).keys()
         labels = {constraint.label for constraint in written.all_constraints}
         free = {label for label in labels - self.names if is_usable_name(label)}
         self.names |= labels
@@ -135,11 +134,16 @@ def lets_of(problem: Problem, simplify: Simplifier) -> tuple[tuple[str, Node], .
     return (*problem.lets, *((name, simplify(value)) for name, value in problem.lets))
 
 
-def _names_in(problem: Problem) -> Iterator[str]:
+def roots_in(problem: Problem) -> list[Node]:
     symbols = [declared.symbol for declared in (*problem.parameters, *problem.variables)]
-    yield from (symbol.label for symbol in symbols)
-    yield from (name for name, _ in problem.lets)
-    sides = [side for constraint in problem.constraints for side in constraint.sides]
-    for node in walk(problem.objective, *symbols, *sides):
-        for dim in (node.dim,) if isinstance(node, Size) else node.shape:
-            yield from (size.name for size in dim.free_symbols)
+    return [problem.objective, *(side for constraint in problem.constraints for side in constraint.sides), *symbols]
+
+
+def sizes_in(roots: list[Node]) -> set[str]:
+    dims = {dim for node in walk(*roots) for dim in ((node.dim,) if isinstance(node, Size) else node.shape)}
+    return {size.name for dim in dims for size in dim.free_symbols}
+
+
+def names_in(roots: list[Node]) -> set[str]:
+    """Of symbols and sizes."""
+    return sizes_in(roots) | {node.label for node in walk(*roots) if isinstance(node, Symbol)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from karush.compiler.convexity import Analysis, analyse
 from karush.compiler.duality.conjugation import conjugated
-from karush.compiler.duality.context import ZERO, Context
+from karush.compiler.duality.context import ZERO, Context, names_in, roots_in, sizes_in
 from karush.compiler.duality.draft import Draft
 from karush.compiler.duality.equations import mirrored
 from karush.compiler.duality.tidying import tidy
@@ -76,7 +76,10 @@ def as_problem(draft: Draft, variables: list[Symbol], primal_sense: str) -> Prob
         tuple(ordered),
         size_checks=context.written.size_checks,
     )
-    return replace(problem, lets=tuple(_lets_in(context, problem)))
+    # A size that is passed as data must still be taken, even if the dual has no use for it.
+    unused = sorted(sizes_in(roots_in(context.written)) - names_in(roots_in(problem)))
+    parameters = (*problem.parameters, *(Declaration(Symbol(size)) for size in unused))
+    return replace(problem, parameters=parameters, lets=tuple(_lets_in(context, problem)))
 
 
 def in_order(constraints: list[Constraint], variables: list[Symbol]) -> Iterator[Constraint]:
@@ -92,7 +95,7 @@ def in_order(constraints: list[Constraint], variables: list[Symbol]) -> Iterator
 
 
 def _lets_in(context: Context, problem: Problem) -> Iterator[tuple[str, Node]]:
-    present = set(walk(problem.objective, *(side for constraint in problem.constraints for side in constraint.sides)))
+    present = set(walk(*roots_in(problem)))
     for name, value in context.written.lets:
         if value.is_constant and value.args and context.simplify(value) in present:
             yield name, context.simplify(value)

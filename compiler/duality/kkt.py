@@ -20,8 +20,8 @@ from karush.dsl.printing import to_latex, to_text
 from karush.dsl.problem import Constraint
 
 GROUPS = ("Stationarity", "Primal feasibility", "Dual feasibility", "Complementary slackness")
-# A point whose value is right to 1e-8 may be 1e-4 from the minimiser, but is seldom as far as this.
-HOLDS_WITHIN = 1e-5
+# A point whose value is right to 1e-8 may be this far from the minimiser.
+HOLDS_WITHIN = 1e-4
 
 
 class Condition(NamedTuple):
@@ -90,6 +90,7 @@ class KKT(Section):
     def _lines(self) -> Iterator[Line]:
         if not self.is_sufficient:
             yield ["The model is not proved convex, so these conditions are necessary only."]
+            yield ["They hold at each local optimum where a constraint qualification does."]
         last = {kink.touching: kink for kink in self._found.kinks}
         for group in GROUPS:
             relations = [condition.relation for condition in self.conditions if condition.group == group]

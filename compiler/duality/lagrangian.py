@@ -30,6 +30,8 @@ from karush.errors import DataError, KarushError
 
 # The dual function is finite on a thin set, which computed multipliers miss by rounding.
 ON_DOMAIN_WITHIN = 1e-7
+# A multiplier of zero leaves the supremum no interior, and the solver then stops a little short.
+SOLVED_WITHIN = 1e-6
 
 
 def _applied(name: str, symbols: Sequence[Symbol]) -> Notation:
@@ -158,6 +160,9 @@ class DualFunction(Definition):
             return offset
         constraints = [constraint for constraint in self.domain if constraint not in outer]
         best = points.solve(context, "maximize", context.simplify(self.node - fixed), constraints, self.inner, values)
-        if best.status == "unfinished":
+        if (
+            best.status == "unfinished"
+            and max(best.certificate.primal, best.certificate.dual, best.certificate.gap) > SOLVED_WITHIN
+        ):
             raise KarushError(f"The supremum in the dual function was not found: {best.message}")
         return offset + best.value

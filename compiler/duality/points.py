@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from karush.compiler.binding import as_arrays
-from karush.compiler.duality.context import Context
+from karush.compiler.duality.context import Context, names_in
 from karush.compiler.duality.equations import as_data
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.formula import evaluator_for
@@ -46,7 +46,7 @@ class Points:
         """For `nodes`, and for the sizes of the `shaped`."""
         nodes = [*nodes, *(Size(dim) for node in shaped for dim in node.shape)]
         own = [declared.symbol for declared in (*self.problem.parameters, *self.problem.variables)]
-        wanted = _names(nodes + own)
+        wanted = names_in(nodes + own)
         return evaluator_for(nodes, self.problem, as_arrays({name: values[name] for name in wanted & values.keys()}))
 
     def solve(
@@ -68,7 +68,7 @@ class Points:
         def declaration(symbol: Symbol, node: Node) -> Declaration:
             assert isinstance(node, Symbol)
             kept = own.get(symbol)
-            if kept and all(not b or not _names([b.value]) for b in (kept.lower, kept.upper)):
+            if kept and all(not b or not names_in([b.value]) for b in (kept.lower, kept.upper)):
                 return replace(kept, default=None)
             return Declaration(node, structure="symmetric" if context.is_declared_symmetric(symbol) else None)
 
@@ -79,13 +79,5 @@ class Points:
             tuple(declaration(symbol, symbol) for symbol in unknown),
             tuple(Constraint(as_data(c.lhs, fixed), c.comparison, as_data(c.rhs, fixed)) for c in constraints),
         )
-        needed = _names([objective, *sides, *unknown]) - {symbol.label for symbol in unknown}
+        needed = names_in([objective, *sides, *unknown]) - {symbol.label for symbol in unknown}
         return self.solver(problem, {name: bound[name] if name in bound else values[name] for name in needed})
-
-
-def _names(nodes: list[Node]) -> set[str]:
-    """Of symbols and sizes."""
-    parts = list(walk(*nodes))
-    dims = [dim for part in parts for dim in ((part.dim,) if isinstance(part, Size) else part.shape)]
-    sizes = {size.name for dim in dims for size in dim.free_symbols}
-    return sizes | {part.label for part in parts if isinstance(part, Symbol)}

@@ -17,6 +17,7 @@ from karush.dsl.atoms import Norm, Power
 from karush.dsl.atoms.quadratic import ConvexQuadratic
 from karush.dsl.constants import Inv, MatrixRoot
 from karush.dsl.nodes import Node, Symbol, substitute
+from karush.dsl.problem import Constraint
 from karush.dsl.properties import Sign
 from karush.errors import KarushError
 
@@ -46,23 +47,25 @@ def _conjugate_form(draft: Draft, form: Node, weight: Node) -> Iterator[Weighted
     def times(factor: Node, operand: Node) -> Node:
         return factor @ operand if from_left else operand @ factor.T
 
-    declared = context.simplify.declared.get(context.simplify(matrix))
-    if weight.variables:
-        side = -1 if Sign.NONPOSITIVE in context.sign(weight) else 1
-        root = MatrixRoot(context.symmetric_part(context.simplify(side * matrix)))
-        yield Power(Norm(times(root, point), 2), 2), side * weight
-    elif declared and declared.structure == "pd" and Sign.POSITIVE in context.sign(weight):
-        slope, inverse = context.fresh(point.shape, SLOPE_LETTERS), Inv(declared.symbol)
+    side = -1 if weight.variables and Sign.NONPOSITIVE in context.sign(weight) else 1
+    matrix, weight = context.simplify(side * matrix), context.simplify.bare(side * weight)
+    if Sign.NONNEGATIVE not in context.sign(weight) and weight.variables:
+        draft.require(Constraint(weight, ">=", ZERO))
+    declared = context.simplify.declared.get(matrix)
+    if declared and declared.structure == "pd" and (weight.variables or Sign.POSITIVE in context.sign(weight)):
+        slope = context.fresh(point.shape, SLOPE_LETTERS)
         draft.inner.append(slope)
-        draft.value -= Dot(slope, times(inverse, slope)) / (4 * weight)
-        draft.recover(point, times(inverse, slope) / (2 * weight))
+        draft.value -= Dot(slope, times(Inv(matrix), slope)) / (4 * weight)
+        draft.recover(point, times(Inv(matrix), slope) / (2 * weight))
         yield point, slope
-    else:
-        touch = context.fresh(point.shape, POINT_LETTERS)
-        draft.inner.append(touch)
-        draft.points.append(touch)
-        draft.value -= weight * Dot(touch, times(matrix, touch))
-        yield point, weight * (times(matrix, touch) + times(matrix.T, touch))
+        return
+    touch = context.fresh(point.shape, POINT_LETTERS)
+    draft.inner.append(touch)
+    draft.points.append(touch)
+    # A multiplier goes inside the new variable, which keeps the slope linear.
+    height, tangent = Dot(touch, times(matrix, touch)), times(matrix, touch) + times(matrix.T, touch)
+    draft.value -= height / weight if weight.variables else weight * height
+    yield point, tangent if weight.variables else weight * tangent
 
 
 def _own_variables(context: Context, node: Node) -> list[Symbol]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from karush.compiler.duality.conjugation import norm_power
-from karush.compiler.duality.context import Context, Multiplier
+from karush.compiler.duality.context import Context, Multiplier, roots_in
 from karush.compiler.duality.document import EQUALS, Line, Notation, Part, Section, listed
 from karush.compiler.duality.points import Points
 from karush.compiler.rewriting.forms import is_affine
@@ -24,8 +24,7 @@ _STRICT = {
 
 def strong_duality(context: Context) -> Section:
     curved = [m for m in context.multipliers if m.is_semidefinite or not all(map(is_affine, m.constraint.sides))]
-    sides = [side for multiplier in context.multipliers for side in multiplier.constraint.sides]
-    atoms = [node for node in walk(context.problem.objective, *sides) if isinstance(node, Atom) and node.variables]
+    atoms = [node for node in walk(*roots_in(context.problem)) if isinstance(node, Atom) and node.variables]
     has_domain = any(
         (c.lhs.variables | c.rhs.variables)
         for a in atoms

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from karush.compiler.duality.context import SLOPE_LETTERS, ZERO, Context
 from karush.compiler.duality.draft import Draft
-from karush.compiler.duality.equations import balanced, holds, isolated, mentions, solved, unknowns_first
+from karush.compiler.duality.equations import at_zero, balanced, holds, isolated, mentions, solved, unknowns_first
 from karush.compiler.simplify.terms import Term, build
 from karush.dsl.algebra import Dot, Sum, spread
 from karush.dsl.atoms import Exp, Log, LogSumExp
@@ -22,7 +22,15 @@ def tidy(draft: Draft, keep_multipliers: bool) -> None:
         if not keep_multipliers and len(draft.variables) < 2:
             return False
         candidates = list(reversed(draft.inner if keep_multipliers else draft.variables))
-        rules = (_solve_for_free, _drop_slack, _solve_for, _drop_idle, _raise_to_norm, _normalise_exponentials)
+        rules = (
+            _solve_for_free,
+            _drop_slack,
+            _solve_for,
+            _drop_idle,
+            _raise_to_norm,
+            _close_chain,
+            _normalise_exponentials,
+        )
         return any(rule(draft, symbol) for rule in rules for symbol in candidates)
 
     names = [symbol.label for symbol in draft.inner]
@@ -59,7 +67,23 @@ def _solve_for(draft: Draft, symbol: Symbol) -> bool:
 def _solve_for_free(draft: Draft, symbol: Symbol) -> bool:
     """A variable with limits of its own is better kept, since they would turn into general constraints."""
     is_limited = any(c.comparison != "=" and mentions(c, symbol) for c in draft.constraints)
-    return not is_limited and _solve_for(draft, symbol)
+    return not is_limited and not _is_shifted_slack(draft, symbol) and _solve_for(draft, symbol)
+
+
+def _is_shifted_slack(draft: Draft, symbol: Symbol) -> bool:
+    """Whether some equation reads v = l + slack. That is the bound v >= l, and l may be infinite."""
+    for constraint in draft.constraints:
+        others = [other for other in draft.multipliers if mentions(constraint, other)]
+        difference = constraint.lhs - constraint.rhs
+        if (
+            constraint.comparison == "="
+            and len(others) == 1
+            and difference.variables == {symbol.label, others[0].label}
+        ):
+            is_slack = others[0].label not in draft.value.variables and _besides_sign(draft, others[0])[0]
+            if is_slack and draft.context.simplify.terms(at_zero(difference, symbol, others[0])):
+                return True
+    return False
 
 
 def _besides_sign(draft: Draft, symbol: Symbol) -> tuple[Constraint | None, Constraint | None]:
@@ -112,6 +136,21 @@ def _raise_to_norm(draft: Draft, symbol: Symbol) -> bool:
         return False
     draft.constraints = [c for c in draft.constraints if c is not floor and c is not sign]
     draft.eliminate(symbol, floor.lhs)
+    return True
+
+
+def _close_chain(draft: Draft, symbol: Symbol) -> bool:
+    """h <= t and t <= c, with t nowhere else, is h <= c."""
+    involved = [constraint for constraint in draft.constraints if mentions(constraint, symbol)]
+    involved.sort(key=lambda constraint: constraint.lhs == symbol)
+    if len(involved) != 2 or symbol not in draft.inner or symbol.label in draft.value.variables:
+        return False
+    floor, cap = involved
+    if (floor.rhs, cap.lhs) != (symbol, symbol) or symbol.label in floor.lhs.variables or cap.rhs.variables:
+        return False
+    if floor.comparison != "<=" or cap.comparison != "<=" or cap.rhs.shape not in ((), symbol.shape):
+        return False
+    draft.eliminate(symbol, spread(cap.rhs, symbol.shape))
     return True
 
 

@@ -79,9 +79,15 @@ def _power(simplifier: Simplifier, node: Node) -> Node | None:
     return _at(1, 1)(simplifier, node)
 
 
+def _even(simplifier: Simplifier, node: Node) -> Node | None:
+    terms = simplifier.terms(node.args[0])
+    is_negated = terms and all(term.coefficient < 0 for term in terms)
+    return node.rebuilt(-node.args[0], *node.args[1:]) if is_negated else None
+
+
 def _abs_power(simplifier: Simplifier, node: Node) -> Node | None:
     p = simplifier.number(node.args[1])
-    return Abs(node.args[0]) if p == 1 else Power(*node.args) if p == 2 else None
+    return Abs(node.args[0]) if p == 1 else Power(*node.args) if p == 2 else _even(simplifier, node)
 
 
 def _rel_entr(simplifier: Simplifier, node: Node) -> Node | None:
@@ -97,7 +103,7 @@ def _square_over(simplifier: Simplifier, node: Node) -> Node | None:
         return top * top / bottom
     if bottom.is_constant and Sign.POSITIVE in simplifier.sign(bottom) and not node.options.get("axis"):
         return (Power(top, 2) if node.shape == top.shape else Dot(top, top) if not node.shape else top * top) / bottom
-    return None
+    return _even(simplifier, node)
 
 
 def _inverse(simplifier: Simplifier, node: Node) -> Node | None:
@@ -121,6 +127,8 @@ FUNCTION_RULES: dict[str, Callable[[Simplifier, Node], Node | None]] = {
     "Sqrt": _sqrt,
     "Power": _power,
     "AbsPower": _abs_power,
+    "Huber": _even,
+    "Hypot": _even,
     "RelEntr": _rel_entr,
     "SquareOver": _square_over,
     "QuadOverLin": _square_over,

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from karush.compiler.simplify.terms import Terms, build, combined, filled
+from karush.compiler.simplify.terms import Term, Terms, build, combined, filled
 from karush.dsl.algebra import Add, Div, Dot, MatMul, Mul, Outer, Sum, Transpose
 from karush.dsl.arrays import Diag, Diff, Eye, Index, Ones, Range, Reshape, Stack, Trace, Vec, as_dim
 from karush.dsl.atoms import Norm, Power, TopProjector
 from karush.dsl.atoms.base import Entrywise
 from karush.dsl.atoms.derivatives import PerEntry
 from karush.dsl.constants import Inv, KernelMatrix, Pinv
-from karush.dsl.nodes import Node, Number, Size
+from karush.dsl.nodes import Dim, Node, Number, Size
 
 if TYPE_CHECKING:
     from karush.compiler.simplify.simplifier import Simplifier
@@ -122,6 +122,8 @@ def _sum(simplifier: Simplifier, node: Node) -> Node | None:
         return None
     if isinstance(array, Stack):
         return Add(*map(Sum, array.args))
+    if isinstance(array, MatMul) and array.rank == 1 and array.args[0].variables and array.args[1].is_constant:
+        return Dot(array.args[1], Sum(array.args[0], axis="cols"))
     if isinstance(array, Sum) and array.name == "sum":
         return Sum(array.args[0])
     if isinstance(array, Power) and array.args[1] == Number(2) and array.args[0].shape:
@@ -190,8 +192,38 @@ def _refolded(simplifier: Simplifier, node: Node) -> Node | None:
     return array if array.shape == node.shape else None
 
 
+def _placement(simplifier: Simplifier, term: Term) -> tuple[Dim, Dim, Node] | None:
+    """(start, stop, piece) for a term that puts a piece in a run of entries of an otherwise zero vector."""
+    scalar, array = term.scalar_and_array()
+    node, scale = array.single, build((scalar,))
+    if node and _is_literal(node):
+        places = [k for k, part in enumerate(node.args) if simplifier.terms(part)]
+        return (
+            (Size(places[0]).dim, Size(places[0] + 1).dim, scale * node.args[places[0]]) if len(places) == 1 else None
+        )
+    if isinstance(node, MatMul) and node.rank == 1 and isinstance(columns := node.args[0], Index):
+        source, *_, run = columns.args
+        if isinstance(source, Eye) and columns.is_whole(0) and isinstance(run, Range):
+            return as_dim(run.args[0]) - 1, as_dim(run.args[1]), scale * node.args[1]
+    return None
+
+
+def _tiled(simplifier: Simplifier, terms: Terms) -> Terms:
+    """Pieces that fill a vector from end to end are a stack."""
+    placed = {found[0]: (term, *found[1:]) for term in terms if (found := _placement(simplifier, term))}
+    used, pieces, reached = [], [], Size(0).dim
+    while reached in placed:
+        term, reached, piece = placed.pop(reached)
+        used.append(term)
+        pieces.append(piece)
+    if len(used) < 2 or (reached,) != build(tuple(used)).shape:
+        return terms
+    return combined([*simplifier.terms(Stack(*pieces)), *(term for term in terms if term not in used)])
+
+
 def merged_stacks(simplifier: Simplifier, terms: Terms) -> Terms:
     """a [1; 0] + b [0; 1] is [a; b]."""
+    terms = _tiled(simplifier, terms)
     split = [term.scalar_and_array() for term in terms]
     stacks = [(scalar, array.single) for scalar, array in split if isinstance(array.single, Stack)]
     layouts = {tuple(part.shape for part in stack.args) for _, stack in stacks if stack}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -105,7 +106,8 @@ class Derivations:
         from karush.compiler.duality import Duality, fitted
 
         def solver(problem: Problem, data: Mapping[str, Any]) -> Any:
-            return self.from_problem(problem).solve(data)
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the caller judges the answer
+                return self.from_problem(problem).solve(data)
 
         analysis = self.analysis
         if self.data and self.has_all_data:
@@ -120,7 +122,7 @@ class Derivations:
     def _formula(self, node: Node) -> Formula:
         from karush.compiler.formula import Formula
 
-        return Formula(node, self.problem, self.data)
+        return Formula(node, self.problem, self.data, self.problem.lets)
 
     def _variable(self, name: str | None) -> Symbol:
         variables = {declared.symbol.label: declared.symbol for declared in self.problem.variables}
