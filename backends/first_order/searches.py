@@ -19,6 +19,7 @@ from karush.function import Array
 ITERATIONS = 50_000
 FIRST_ROUND = 100  # iterations before the units are renewed; each later round is four times as long
 IDLE_ROUNDS = 3
+LINE_TRIALS = 40
 VALUE_ROUNDING = 1e-13
 
 
@@ -43,6 +44,7 @@ class Search:
         self.limits = [(bound - start.x) / self.units for bound in bounds]
         self.accepted = self.last = start
         self.level = self.last_level = 0.0  # the values as SciPy sees them
+        self.lowest, self.is_ended = (0.0, start), False
 
     def _place(self, v: Array) -> Array:
         (lower, upper), (low, high) = self.bounds, self.limits
@@ -58,6 +60,8 @@ class Search:
         rise, by_slopes = found.value - base.value, (found.gradient + base.gradient) @ (x - base.x) / 2
         rise = by_slopes if abs(rise - by_slopes) <= VALUE_ROUNDING * abs(base.value) else rise
         self.last, self.last_level = found, self.level + rise / self.scale
+        if self.last_level < self.lowest[0]:
+            self.lowest = self.last_level, found
         return self.last_level, self.units * found.gradient / self.scale
 
     def run(self, method: str, options: Mapping[str, Any], on_step: Callable[[Sample, float], bool]) -> Sample:
@@ -68,14 +72,23 @@ class Search:
             self._evaluate(v)
             length = float(np.linalg.norm(self.last.x - self.accepted.x))
             self.accepted, self.level = self.last, self.last_level
-            if on_step(self.accepted, length):
+            self.is_ended = on_step(self.accepted, length)
+            if self.is_ended:
                 raise StopIteration
 
         is_bounded = any(np.isfinite(bound).any() for bound in self.bounds)
         bounds = Bounds(*self.limits) if is_bounded else None
-        options = {"gtol": 0.0, **({"ftol": 0.0, "maxfun": np.inf} if method == "L-BFGS-B" else {}), **options}
+        options = {
+            "gtol": 0.0,
+            **({"ftol": 0.0, "maxfun": np.inf, "maxls": LINE_TRIALS} if method == "L-BFGS-B" else {}),
+            **options,
+        }
         start = np.zeros(len(self.units))
         minimize(self._evaluate, start, jac=True, method=method, bounds=bounds, callback=callback, options=options)
+        if not self.is_ended and self.lowest[1].value < self.accepted.value - VALUE_ROUNDING * abs(self.accepted.value):
+            # A line search that fails has often been somewhere better.
+            on_step(self.lowest[1], float(np.linalg.norm(self.lowest[1].x - self.accepted.x)))
+            return self.lowest[1]
         return self.accepted
 
 

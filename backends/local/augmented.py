@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import isqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,14 @@ EXACT_UNITS_UP_TO = 50  # variables, each of which is then probed alone
 AIM = 1e-3  # the share of the tolerance at which the inner method stops
 FIRST_PENALTY, PENALTY_GROWTH, MOST_PENALTY = 10.0, 8.0, 1e14
 NUDGE, ESCAPES = 1e-2, 10
-RUNAWAY = 1e40
+RUNAWAY, FADED = 1e40, 1e-140  # a point this large, or a gradient this small, is on its way to infinity
+RUNS_OFF = "the iterates run off to infinity, so the model may have no minimum"
+ENOUGH = 1e-2  # the share of the tolerance at which the rounds stop
+# An entry counts as zero at these shares of its start: the second, once rounding has stopped all progress.
+ZERO, STALLED_ZERO = 1e-14, 1e-6
 IDLE_ROUNDS = 4
+NOISE = 1e-26
+REGROWN = 30  # the penalties are set afresh once the point has grown by this factor
 
 
 class Reading(NamedTuple):
@@ -75,14 +81,14 @@ class Augmented:
         self.problem, self.run, self.rng, self.tol = problem, run, rng, run.settings.tol
         self.bounds, self.start = (problem.lower, problem.upper), start
         self.reach = np.concatenate([np.full(len(x), np.abs(x).mean() or 1.0) for x in self._parts(start)])
-        self.reason = ""
+        self.reason, self.least_growth = "", 1.0
 
     def _parts(self, x: Array) -> list[Array]:
         return [x[block] for block in self.problem.blocks]
 
-    def extent(self, x: Array) -> Array:
+    def extent(self, x: Array, zero: float = ZERO) -> Array:
         """The size of each entry: its own, with a share of its variable's, and of the start's in case all are zero."""
-        return np.concatenate([np.abs(p) + 1e-2 * np.abs(p).mean() for p in self._parts(x)]) + 1e-6 * self.reach
+        return np.concatenate([np.abs(p) + 1e-2 * np.abs(p).mean() for p in self._parts(x)]) + zero * self.reach
 
     def _probes(self, x: Array, extent: Array) -> list[Reading]:
         moves = PROBE * extent * self.rng.normal(size=(PROBES // 2, len(x)))
@@ -95,9 +101,9 @@ class Augmented:
             found.append(np.full(len(side), size.max()) if kind == "semidefinite" else size)
         return found
 
-    def examine(self, x: Array, multipliers: list[Array]) -> tuple[Stationary, Array]:
+    def examine(self, x: Array, multipliers: list[Array], zero: float = ZERO) -> tuple[Stationary, Array]:
         """The first-order conditions, each against how much it changes when x moves by its own size."""
-        here, extent = self.problem.read(x), self.extent(x)
+        here, extent = self.problem.read(x), self.extent(x, zero)
         probes, gradient = self._probes(x, extent), here.gradient(multipliers)
         own = self.problem.read(x).gradient([0 * m for m in multipliers]) if multipliers else gradient
         sizes = np.abs(own) + np.abs(gradient - own) + _mean_change(gradient, [p.gradient(multipliers) for p in probes])
@@ -124,7 +130,7 @@ class Augmented:
 
     def _units(self, sample: Callable[[Array], Sample], first: Sample) -> Array:
         """From the curvature along each entry; in a large problem, along each variable as a whole."""
-        x, extent = first.x, self.extent(first.x)
+        x, extent = first.x, self.extent(first.x, STALLED_ZERO)
         is_small = len(x) <= EXACT_UNITS_UP_TO
         stiffness = np.abs(first.gradient) / (extent + self.reach)
         for block in [slice(k, k + 1) for k in range(len(x))] if is_small else self.problem.blocks:
@@ -135,7 +141,9 @@ class Augmented:
         stiffness = np.maximum(stiffness, 1e-8 * np.mean(stiffness * extent**2) / extent**2)
         return np.where(stiffness > 0, stiffness, 1.0) ** -0.5
 
-    def _inner(self, at: Stationary, penalties: list[Array], target: Array, iterations: int) -> Array:
+    def _inner(self, at: Stationary, penalties: list[Array], target: Array, iterations: int) -> tuple[Any, bool]:
+        """The point reached, or None where the iterates ran off; and whether they used up their number."""
+
         def sample(x: Array) -> Sample:
             self.run.check_clock()
             self._latest = reading = self.problem.read(x)
@@ -146,40 +154,54 @@ class Augmented:
         def on_step(found: Sample, length: float) -> bool:
             free = np.abs(without_bound_forces(found, *self.bounds))
             self.run.record(found.x, float(self._latest.value), float(np.linalg.norm(free)), length)
-            return bool((free <= target).all()) or _has_run_away(found.x, self.reach)
+            return bool((free <= target).all()) or self._has_run_off(found)
 
         first = sample(at.x)
         search = Search(sample, first, self._units(sample, first), self.bounds)
-        return search.run("L-BFGS-B", {"maxiter": iterations, "maxcor": 20}, on_step).x
+        limit = len(self.run.history) + iterations
+        found = search.run("L-BFGS-B", {"maxiter": iterations, "maxcor": 20}, on_step)
+        return None if self._has_run_off(found) else found.x, len(self.run.history) >= limit
+
+    def _has_run_off(self, found: Sample) -> bool:
+        return bool((np.abs(found.x) > RUNAWAY * self.reach).any() or 0 < np.abs(found.gradient).max() < FADED)
 
     def descend(self, x: Array, multipliers: list[Array]) -> Stationary:
         (at, sizes), penalties = self.examine(x, multipliers), self._penalties(x)
-        growth, iterations, idle, least = 1.0, FIRST_INNER, 0, np.inf
+        iterations, idle, least = FIRST_INNER, 0, np.inf
         self.reason = f"it did not converge in {ROUNDS} rounds"
+        growth, size, is_falling = self.least_growth, self.extent(x).mean(), False
         for count in range(ROUNDS):
             weights = [growth * penalty for penalty in penalties]
             # The inner accuracy need only keep ahead of the constraints'.
-            accuracy = max(AIM * self.tol, min(1e-3, AIM * at.errors[0]) if multipliers else 0.0)
-            x = self._inner(at, weights, accuracy * sizes, iterations)
-            if _has_run_away(x, self.reach):
-                self.reason = "the iterates run off to infinity, so the model may be unbounded"
-                if not multipliers or growth > MOST_PENALTY**0.5:
-                    return at
-                growth *= PENALTY_GROWTH**2
+            accuracy = max(AIM * self.tol, min(AIM, AIM * at.errors[0]) if multipliers else 0.0)
+            x, is_cut_short = self._inner(at, weights, accuracy * sizes * (not is_falling), iterations)
+            if x is None and (not multipliers or growth > MOST_PENALTY):
+                self.reason = RUNS_OFF
+                return at
+            if x is None:
+                growth = self.least_growth = growth * PENALTY_GROWTH ** (1 + (growth > PENALTY_GROWTH**2))
                 continue
             before, pulls = at, self._shifted(self.problem.read(x).sides, at.multipliers, weights)
             at, sizes = self.examine(x, pulls)
             error, iterations = max(at.errors), min(MOST_INNER, 2 * iterations)
             idle = 0 if error < least / 2 or at.value < before.value - self.tol * abs(at.value) else idle + 1
             least, unmet = min(least, error), max(at.errors[0], at.errors[2])
-            if error <= AIM * self.tol * 10 or (error <= self.tol and idle):
+            # Beside large terms that cancel, a small gradient can still lower the value by much of itself.
+            is_tiny = not multipliers and NOISE * at.value_size < abs(at.value) < self.tol * at.value_size
+            is_falling = is_tiny and at.value < before.value - self.tol * abs(at.value)
+            if not is_falling and (error <= ENOUGH * self.tol or (error <= self.tol and idle)):
                 break
-            if unmet > max(self.tol * AIM, max(before.errors[0], before.errors[2]) / 10) and count:
+            if self.extent(x).mean() > REGROWN * size:
+                penalties, growth, self.least_growth, size = self._penalties(x), 1.0, 1.0, self.extent(x).mean()
+            is_slow = unmet > max(ENOUGH * self.tol, max(before.errors[0], before.errors[2]) / 4)
+            if is_slow and count and (not is_cut_short or unmet > at.errors[1]):
                 growth = min(MOST_PENALTY, growth * PENALTY_GROWTH)
-            if idle >= IDLE_ROUNDS and (unmet <= self.tol or growth == MOST_PENALTY):
-                is_feasible = at.errors[0] <= self.tol
-                self.reason = "it made no more progress" if is_feasible else "it found no feasible point"
+            if idle >= IDLE_ROUNDS and not is_cut_short and (unmet <= self.tol or growth == MOST_PENALTY):
+                at = self.examine(x, pulls, STALLED_ZERO)[0]
+                self.reason = "it made no more progress" if at.errors[0] <= self.tol else "it found no feasible point"
                 break
+            if idle >= IDLE_ROUNDS and max((loose := self.examine(x, pulls, STALLED_ZERO)[0]).errors) <= AIM * self.tol:
+                return loose
         return at
 
     def solve(self) -> Stationary:
@@ -194,7 +216,7 @@ class Augmented:
     def _escape(self, found: Stationary) -> Stationary | None:
         """A better point that a nudge leads to. None where both nudges lead back, or nowhere."""
         reason, is_solved = self.reason, max(found.errors) <= self.tol
-        has_moved = np.abs(found.x).mean() > 1e-6 * self.reach.mean()
+        has_moved = np.abs(found.x).mean() > STALLED_ZERO * self.reach.mean()
         move = NUDGE * (self.extent(found.x) if has_moved else self.reach) * self.rng.normal(size=len(found.x))
         for sign in (1.0, -1.0):
             x = np.clip(found.x + sign * move, *self.bounds)
@@ -206,11 +228,7 @@ class Augmented:
                     return other
                 break
             margin = self.tol * (abs(found.value) + AIM * found.value_size)
-            if "infinity" in self.reason or (other.errors[0] <= self.tol and other.value < found.value - margin):
+            if self.reason == RUNS_OFF or (other.errors[0] <= self.tol and other.value < found.value - margin):
                 return other
         self.reason = reason
         return None
-
-
-def _has_run_away(x: Array, reach: Array) -> bool:
-    return bool((np.abs(x) > RUNAWAY * reach).any())

@@ -60,6 +60,7 @@ class KMeans:
 
     def attempt(self, start: Values | None, run: Run, rng: np.random.Generator, number: int) -> Found:
         centres = start[self.label] if start else self.lloyd.seeds(rng)
+        run.read = lambda x: {self.label: x.reshape(centres.shape)}
         try:
             centres, cost, is_fixed = self.lloyd.solve(centres, run)
             reason = f"it did not converge in {ITERATIONS} iterations"

@@ -191,7 +191,7 @@ class SmoothModel:
         raise DataError(f"The model or its gradient is not finite at {where}.", hint="Pass a `start` where both are.")
 
     def attempt(self, start: Values | None, run: Run, rng: np.random.Generator, number: int) -> Found:
-        x = self._start(start or {}, rng)
+        x, run.read = self._start(start or {}, rng), self._variables
         method = Augmented(self.numeric, x, run, rng)
         try:
             found = method.solve()
@@ -199,11 +199,14 @@ class SmoothModel:
             x, method.reason = x if run.latest is None else run.latest, str(stop) or INTERRUPTED
             found = method.examine(x, [np.zeros(len(side)) for side in self.read(x).sides])[0]
             found = found._replace(errors=(*found.errors[:2], np.inf))
-        values = self.values(found.x)
-        variables = {each.symbol.label: values[each.symbol.label] for each in self.problem.variables}
+        variables = self._variables(found.x)
         value = float(AtPoint(variables, self.constants)(self.problem.minimand))
         duals = self._duals(found.multipliers, found.bound_forces.copy())
         return Found(variables, value, duals, Certificate(*found.errors, run.settings.tol), method.reason)
+
+    def _variables(self, x: Array) -> dict[str, Array]:
+        values = self.values(x)
+        return {each.symbol.label: values[each.symbol.label] for each in self.problem.variables}
 
     def _duals(self, multipliers: list[Array], forces: Array) -> list[Array]:
         general, found = dict(zip(map(id, self.general), multipliers)), []

@@ -14,11 +14,12 @@ import numpy as np
 
 from karush.backends.first_order.batches import has_row_settings, take_rows
 from karush.backends.first_order.metric import jacobi
+from karush.backends.linalg.curvature import Curvature, stiffness_of
 from karush.backends.linalg.dense import Packing
 from karush.backends.operators import Blocks, Kronecker, Matrix, Operator, Product, Scaled, Total, to_dense
 from karush.backends.operators.distributed import Distributed, distributed_in, persisted, refuse_to_gather
 from karush.backends.program import Affine, Candidate, Program, Term
-from karush.backends.smooth import Smooth, is_square, square_weights
+from karush.backends.smooth import is_square, square_weights
 from karush.compiler.lowering.expressions import SQUARE
 from karush.compiler.reductions.blocks import Reduction
 from karush.compiler.reductions.nested import whole_term
@@ -101,13 +102,14 @@ class Share:
     offset: Array
     weight: Array
     groups: int
+    portion: float  # of all the rows
 
     def term(self, block: Matrix) -> Term:
         argument = Affine(_filled(self.matrix, block), np.broadcast_to(self.offset, self.matrix.shape[:1]))
         return Term(self.function, argument, np.broadcast_to(self.weight, self.groups))
 
 
-def _shares(term: Term) -> tuple[Distributed, list[tuple[Share]]]:
+def _shares(term: Term) -> tuple[Distributed, list[Share]]:
     data, *others = distributed_in(term.argument.matrix)
     if others:
         raise refuse_to_gather(f"one term holds both {data.name} and {others[0].name} (join them with hstack)")
@@ -117,22 +119,31 @@ def _shares(term: Term) -> tuple[Distributed, list[tuple[Share]]]:
     for run in data.runs:
         groups = slice(run.start * each, run.stop * each)
         rows = slice(groups.start * term.width, groups.stop * term.width)
-        offset, weight = _compact(term.argument.offset[rows]), term.weight[groups]
-        found.append(
-            (Share(term.function, _cut(term.argument.matrix, rows, run), offset, _compact(weight), len(weight)),)
-        )
+        matrix, offset, weight = _cut(term.argument.matrix, rows, run), term.argument.offset[rows], term.weight[groups]
+        portion = len(weight) / term.groups
+        found.append(Share(term.function, matrix, _compact(offset), _compact(weight), len(weight), portion))
     return data, found
+
+
+def _stiffness(term: Term, z: Array, needed: float) -> Array | Operator:
+    """Where a loss like huber is curved in too few rows to fix a step, the slopes of its chords fill in."""
+    found = stiffness_of(term.function.hessian(z), term.weight, term.width)
+    if term.function.piecewise is None or not isinstance(found, np.ndarray):
+        return found
+    chords = term.weight * np.nan_to_num(term.function.gradient(z) / z)[:, 0]
+    return found + (chords - found).clip(0.0) / (1 + 8 * (np.count_nonzero(found) / needed) ** 2)
 
 
 def _derivatives(block: Matrix, share: Share, x: Array, blocks: tuple[slice, ...], order: str) -> Array:
     """The value, the gradient and what is wanted of the Hessian, end to end."""
-    zeros = np.zeros(len(x))
-    point = Smooth(Program(blocks, zeros, 0.0, zeros, zeros, terms=(share.term(block),))).at(x)
-    parts = [[point.value], point.gradient]
-    if order == "diagonal":
-        parts.append(jacobi(point.curvatures, len(x)))
-    elif order == "whole":
-        parts.append(Packing(blocks).fold(zeros, point.curvatures, {}).ravel())
+    # Not by way of a Point: before Python 3.12, the client's thread holds the lock of its cached properties.
+    term = share.term(block)
+    matrix, function, z = term.argument.matrix, term.function, term.at(x)
+    parts = [[term.weight @ function.value(z)], matrix.T @ (term.weight[:, None] * function.gradient(z)).ravel()]
+    if order != "none":
+        pieces = [Curvature(matrix, _stiffness(term, z, share.portion * len(x)))]
+        is_whole = order == "whole"
+        parts.append(Packing(blocks).fold(0 * x, pieces, {}).ravel() if is_whole else jacobi(pieces, len(x)))
     return np.concatenate(parts)
 
 
@@ -141,7 +152,7 @@ class MapReduced(Function):
 
     def __init__(self, term: Term, blocks: tuple[slice, ...], is_second_order: bool) -> None:
         self.data, shares = _shares(term)
-        self.shares = persisted([share for (share,) in shares])
+        self.shares = persisted(shares)
         self.blocks, self.size, self.has_domain = blocks, blocks[-1].stop, term.function.has_domain
         self.order = "whole" if is_second_order else "none"
         self._last: tuple[Array, Array] | None = None
@@ -180,12 +191,25 @@ def _merged(*triangles: Array) -> Array:
 def _factored(term: Term) -> Term:
     """The same sum of squares with no more rows than columns. Unlike a Gram matrix, this loses no digits."""
     data, shares = _shares(term)
-    triangle, parts, start = data.fold(_triangle, shares, _merged), [], 0
+    triangle, parts, start = data.fold(_triangle, [(share,) for share in shares], _merged), [], 0
     for place, part in term.argument.matrix.parts:
         parts.append((place, Matrix(np.ascontiguousarray(triangle[:, start : start + part.shape[1]]))))
         start += part.shape[1]
     matrix = Blocks((len(triangle), term.argument.matrix.shape[1]), parts)
     return Term(SQUARE, Affine(matrix, triangle[:, -1].copy()), np.ones(len(triangle)))
+
+
+def _is_length(term: Term) -> bool:
+    return term.function.is_euclidean_norm and term.groups == 1
+
+
+def _summary(term: Term, program: Program, is_second_order: bool) -> Term:
+    if _is_length(term):
+        return replace(term, argument=_factored(Term(SQUARE, term.argument, np.ones(term.width))).argument)
+    is_one_per_row = term.groups == distributed_in(term.argument.matrix)[0].shape[0]
+    if is_square(term) and is_one_per_row and program.size <= LARGEST_HESSIAN:
+        return _factored(term)
+    return whole_term(MapReduced(term, program.blocks, is_second_order), program.blocks)
 
 
 def summarise(program: Program, is_second_order: bool) -> Reduction:
@@ -194,17 +218,11 @@ def summarise(program: Program, is_second_order: bool) -> Reduction:
     rest = replace(program, terms=tuple(term for term in program.terms if term not in remote))
     if is_distributed(rest):
         raise refuse_to_gather("the array is in a constraint, a quadratic form or a function nested in another")
-    if not all(term.function.smooth for term in remote):
+    if not all(term.function.smooth or _is_length(term) for term in remote):
         raise refuse_to_gather("its loss is not smooth (backend='cutting-plane' takes a regularised one that is not)")
-    is_small = program.size <= LARGEST_HESSIAN
-    if is_second_order and not is_small:
-        raise refuse_to_gather(f"past {LARGEST_HESSIAN} variables, it needs backend='lbfgs' or 'projected'")
-    terms = [
-        _factored(term)
-        if is_small and is_square(term) and term.groups == distributed_in(term.argument.matrix)[0].shape[0]
-        else whole_term(MapReduced(term, program.blocks, is_second_order), program.blocks)
-        for term in remote
-    ]
+    if program.size > LARGEST_HESSIAN and (is_second_order or any(map(_is_length, remote))):
+        raise refuse_to_gather(f"past {LARGEST_HESSIAN} variables, it needs a smooth loss and backend='lbfgs'")
+    terms = [_summary(term, program, is_second_order) for term in remote]
 
     def carried(candidate: Candidate) -> Candidate:
         slopes = {term: slope for term, slope in candidate.slopes.items() if term not in (*remote, *terms)}
