@@ -13,9 +13,10 @@ and `OPTIONS`, the keys of `settings.options` that it knows, with their defaults
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from karush.backends.program import Candidate
 from karush.function import Array
@@ -35,8 +36,37 @@ class Settings:
         return self.deadline - time.perf_counter()
 
 
+Reader: TypeAlias = Callable[[Array], Mapping[str, Any]]
+
+
+class Iterate(Mapping[str, Any]):
+    """A back end's point as the model's variables by name, worked out only if it is looked at."""
+
+    def __init__(self, x: Array, read: Reader) -> None:
+        self._x, self._read = x, read
+
+    @cached_property
+    def _values(self) -> Mapping[str, Any]:
+        return self._read(self._x)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self._values), (dict(self._values),)
+
+
 class Step(NamedTuple):
-    """One entry of a solution's history. `x` is kept for small problems only."""
+    """One entry of a solution's history. `x` maps the variables' names to values, and is kept for small problems."""
 
     iteration: int
     value: float
@@ -81,12 +111,15 @@ class Run:
     history: list[Step] = field(default_factory=list)
     latest: Array | None = None
     began: float = field(default_factory=time.perf_counter)
+    read: Reader | None = None  # without it, the history keeps the Program's own x
 
     def record(self, x: Array | None, value: float, residual: float, step: float, gap: float | None = None) -> None:
         """Call once per iteration, with the point to keep if the run ends here. Raises Stopped at a limit."""
         if x is not None:
             self.latest = x
-        kept = x.copy() if x is not None and len(x) <= KEEP_POINTS_UP_TO else None
+        kept: Any = None
+        if x is not None and len(x) <= KEEP_POINTS_UP_TO:
+            kept = Iterate(x.copy(), self.read) if self.read else x.copy()
         entry = Step(len(self.history) + 1, value, residual, step, time.perf_counter() - self.began, gap, kept)
         self.history.append(entry)
         if self.on_step:

@@ -119,16 +119,20 @@ def solve_with_oracle(lowered: Lowered, request: Request) -> Outcome:
     (name, block), program = _slack(lowered), lowered.program
     removal, least = Removal(program, block), program.lower[block.start]
 
-    def ask(x: Array) -> Array:
+    def read(x: Array) -> dict[str, Array]:
         values = lowered.values(np.insert(x, block.start, 0.0))
-        row, bound = _row(lowered, oracle({label: value[()] for label, value in values.items() if label != name}))
+        return {label: value[()] for label, value in values.items() if label != name}
+
+    def ask(x: Array) -> Array:
+        row, bound = _row(lowered, oracle(read(x)))
         if not row[block.start] > 0:
             raise BackendError(f"The oracle's constraint must give {name} a positive coefficient.", hint=CONTRACT)
         return np.append(-removal.cut(row), bound) / row[block.start]
 
     function = HighestPlane(ask, np.append(np.zeros(program.size - 1), least) if least > -np.inf else None)
     reduced = _with_risk(removal, function)
-    outcome = solve_program(reduced, replace(request, start=request.start and Candidate(removal.cut(request.start.x))))
+    start = request.start and Candidate(removal.cut(request.start.x))
+    outcome = solve_program(reduced, replace(request, start=start, read=read))
     verdict, risk = outcome.verdict, reduced.terms[-1]
     slack, on_floor = function.value(risk.at(verdict.candidate.x)), 0.0
     if function.floor is not None:

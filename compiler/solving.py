@@ -10,7 +10,7 @@ import numpy as np
 
 from karush.backends.operators import Blocks, Diagonal
 from karush.backends.program import Affine, Candidate, Program, Quadratic, Term
-from karush.backends.run import Run, Settings, Step, Stopped
+from karush.backends.run import Reader, Run, Settings, Step, Stopped
 from karush.backends.thinning import thinnest_ray
 from karush.compiler.certificate import Certifier, Conflict, Verdict
 from karush.compiler.certificate.attainment import find_escape
@@ -32,6 +32,7 @@ class Request:
     cache: dict[Any, Any] = field(default_factory=dict)
     on_step: Callable[[Step], None] | None = None
     is_tol_default: bool = False  # so that a back end may set it by the kind of Program
+    read: Reader | None = None  # the model's variables at a point of the Program, for the history
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def _attempt(
     settings = replace(request.settings, options=_options(backend.OPTIONS, request), routed=not is_last)
     judge = Restoring(certifier, reduction) if reduction else certifier
     start = reduction.forward(request.start) if reduction and request.start else request.start
-    run = Run(settings, judge, start, request.cache, request.on_step, history)
+    run = Run(settings, judge, start, request.cache, request.on_step, history, read=_reader(request, reduction))
     run.began -= history[-1].time if history else 0.0
     with np.errstate(all="ignore"):
         try:
@@ -122,6 +123,13 @@ def _attempt(
         if reason and not certifier.is_optimal and run.latest is not None and len(run.latest) == route.program.size:
             judge.optimal(Candidate(np.array(run.latest)))
     return reason, is_final
+
+
+def _reader(request: Request, reduction: Reduction | None) -> Reader | None:
+    if (read := request.read) is None or reduction is None:
+        return read
+    restore = reduction.restore
+    return lambda x: read(restore(Candidate(x)).x)
 
 
 def _options(known: dict[str, Any], request: Request) -> dict[str, Any]:

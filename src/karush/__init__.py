@@ -25,6 +25,11 @@ __all__ = [
 _HOMES = {"Model": "karush.model", "compile_model": "karush.model", "Solution": "karush.solution"}
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext karush` calls."""
+    import_module("karush.jupyter").register(shell)
+
+
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'karush' has no attribute {name!r}")

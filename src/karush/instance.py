@@ -59,7 +59,7 @@ class Instance:
         return Candidate(x, lowered.multipliers(start.duals), slopes)
 
     def solve(self, request: Request) -> Outcome:
-        lowered = self.lowered
+        lowered, request = self.lowered, replace(request, read=self._named)
         if lowered.contradictions:
             certifier = Certifier(lowered.program, request.settings.tol)
             certifier.optimal(Candidate(np.zeros(lowered.program.size)))
@@ -80,7 +80,7 @@ class Instance:
             return replace(outcome, message=message)
         return outcome
 
-    def solution(self, outcome: Outcome, model: Model, labels: dict[str, list[str]]) -> Solution:
+    def solution(self, outcome: Outcome, model: Model) -> Solution:
         verdict, lowered = outcome.verdict, self.lowered
         sign = 1.0 if self.problem.sense == "minimize" else -1.0
         value = {"infeasible": np.inf, "unbounded": -np.inf}.get(outcome.status, verdict.value)
@@ -102,7 +102,6 @@ class Instance:
             model=model,
             problem=self.problem,
             data=self.values,
-            labels=labels,
             direction=None if outcome.direction is None else self._named(outcome.direction),
             slopes=[verdict.candidate.slopes[term] for term in lowered.program.terms],
         )

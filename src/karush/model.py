@@ -21,6 +21,7 @@ from karush.dsl.syntax import canonical_name, parse
 from karush.errors import ConvexityError, DataError, KarushError
 from karush.explanation import Explanation
 from karush.instance import Instance
+from karush.labels import Axes, axes_of
 from karush.options import OPTION_NAMES, Options
 from karush.solution import Solution
 
@@ -49,7 +50,7 @@ class Model(Derivations):
     def __init__(self, text: str, data: Data | None = None) -> None:
         self.text, self._syntax = text, parse(text)
         self._typed: dict[Hashable, tuple[Problem, Analysis]] = {}
-        self.data, self._columns = as_arrays(_mapping(data)), _column_names(_mapping(data))
+        self.data, self._axes = as_arrays(_mapping(data)), axes_of(_mapping(data))
         with suppress(NeedsData):
             self._compiled(self.data)
 
@@ -119,20 +120,19 @@ class Model(Derivations):
         """Solve once for each value of one parameter, each time starting from the solution before."""
         given, options = _split(data, named)
         cache: dict[Any, Any] = {}
-        columns, arrays = _column_names(given), as_arrays(given)
+        axes, arrays = axes_of(given), as_arrays(given)
         solutions = []
         for value in values:
-            solutions.append(self._solve(arrays | {canonical_name(name): value}, options, cache, columns))
+            solutions.append(self._solve(arrays | {canonical_name(name): value}, options, cache, axes))
             if solutions[-1].status in ("optimal", "local"):
                 options = replace(options, start=solutions[-1])
         return solutions
 
-    def _solve(self, data: Data, options: Options, cache: dict[Any, Any], columns: Data | None = None) -> Solution:
+    def _solve(self, data: Data, options: Options, cache: dict[Any, Any], axes: Axes | None = None) -> Solution:
         arrays = self.data | as_arrays(data)
         problem, analysis = self._compiled(arrays)
         request = options.request(cache)
-        kept = {name: labels for name, labels in self._columns.items() if name not in data}
-        labels = _labels(problem, kept | dict(columns or _column_names(data)))
+        kept = {name: labels for name, labels in self._axes.items() if name not in data}
         try:
             instance = Instance(problem, analysis, arrays, explains=not options.local)
         except ConvexityError:
@@ -140,13 +140,14 @@ class Model(Derivations):
                 raise
             from karush.local import local_solution
 
-            solution = replace(local_solution(self, problem, arrays, request, options.start), labels=labels)
+            solution = local_solution(self, problem, arrays, request, options.start)
         else:
             if options.local:  # a convex model needs no restarts
                 own = {name: value for name, value in request.settings.options.items() if name != "restarts"}
                 request = replace(request, settings=replace(request.settings, options=own))
             outcome = instance.solve(replace(request, start=instance.starting_point(options.start)))
-            solution = instance.solution(outcome, self, labels)
+            solution = instance.solution(outcome, self)
+        solution.axes = kept | dict(axes or axes_of(data))
         if solution.status == "unfinished":
             warnings.warn(solution.message, RuntimeWarning, stacklevel=3)
         return solution
@@ -179,23 +180,3 @@ def _split(data: Data | None, named: dict[str, Any]) -> tuple[Data, Options]:
         data = named.pop("data")
     given = {name: value for name, value in named.items() if name not in OPTION_NAMES}
     return {**_mapping(data), **given}, Options(**{name: named[name] for name in named.keys() & OPTION_NAMES})
-
-
-def _column_names(data: Data) -> dict[str, list[str]]:
-    tables = {name: value for name, value in data.items() if hasattr(value, "columns")}
-    return {canonical_name(name): [str(column) for column in table.columns] for name, table in tables.items()}
-
-
-def _labels(problem: Problem, columns: Data) -> dict[str, list[str]]:
-    """A variable takes the column names of a table whose width is one of its own sizes."""
-    by_width = {
-        declared.symbol.shape[1]: columns[declared.symbol.label]
-        for declared in reversed(problem.parameters)
-        if declared.symbol.label in columns and declared.symbol.rank == 2
-    }
-    return {
-        declared.symbol.label: by_width[dim]
-        for declared in problem.variables
-        for dim in reversed(declared.symbol.shape)
-        if dim in by_width
-    }

@@ -15,7 +15,10 @@ from karush.compiler.certificate import Certificate
 from karush.compiler.evaluate import Evaluator
 from karush.dsl.problem import Constraint, Problem
 from karush.dsl.syntax import canonical_name
+from karush.errors import KarushError
+from karush.extras import require
 from karush.function import Array
+from karush.labels import Axes, column_labels, size_labels
 
 if TYPE_CHECKING:
     from karush.model import Model
@@ -50,7 +53,7 @@ class Solution:
     model: Model
     problem: Problem
     data: dict[str, Any]  # parameters and sizes, as they were solved with
-    labels: dict[str, list[str]] = field(default_factory=dict)  # column names, for the variables that have them
+    axes: Axes = field(default_factory=dict)
     direction: Named | None = None
     slopes: list[Array] = field(default_factory=list)  # the duals of the objective's terms, for a warm start
 
@@ -66,6 +69,26 @@ class Solution:
         """A variable or a `let`."""
         found = Named(dict(self.problem.lets) | self.variables)[name]
         return found if canonical_name(name) in self.variables else self._evaluate(found)
+
+    @cached_property
+    def labels(self) -> dict[str, list[str]]:
+        """Column names, for the variables that have them."""
+        return column_labels(self.problem, self.axes)
+
+    def labelled(self, name: str) -> Any:
+        """A variable, `let` or multiplier as a pandas Series or DataFrame, with the data's row and column labels."""
+        pandas, problem = require("pandas", "pandas"), self.problem
+        shapes = {c.label: c.reported_shape or c.shape for c in problem.all_constraints}
+        shapes |= {label: node.shape for label, node in problem.lets}
+        shapes |= {declared.symbol.label: declared.symbol.shape for declared in problem.variables}
+        shape, name = Named(shapes)[name], canonical_name(name)
+        values = to_dense(self[name]) if name in self.variables or name in dict(problem.lets) else self.duals[name]
+        if len(shape) > 2:
+            raise KarushError(f"{name} has {len(shape)} axes, and a table has two.", hint=f"Use duals[{name!r}].")
+        labels = [size_labels(problem, self.axes).get(dim) for dim in shape]
+        if len(shape) == 2:
+            return pandas.DataFrame(values, *labels, copy=True)
+        return pandas.Series(values, *labels, name=name, copy=True) if shape else float(values)
 
     @cached_property
     def active(self) -> Named:
@@ -96,6 +119,11 @@ class Solution:
         if path is not None:
             write_atomically(path, page)
         return page
+
+    def _repr_html_(self) -> str:
+        from karush.report.results import notebook_html
+
+        return notebook_html(self)
 
     def __str__(self) -> str:
         from karush.terminal import solution_text

@@ -82,7 +82,7 @@ class _ProgressLine:
             return Group()
         text = f"solving, {seconds:.0f} s"
         if step := self.step:
-            text += f"  iteration {step.iteration}  value {_number(step.value)}  residual {step.residual:.1e}"
+            text += f"  iteration {step.iteration}  value {number(step.value)}  residual {step.residual:.1e}"
         self.spinner.update(text=Text(text))
         return self.spinner
 
@@ -113,14 +113,12 @@ def _variable(name: str, values: np.ndarray, labels: list[str] | None) -> Table:
         axes[labelled[1]] = [_shorten(str(label)) for label in labelled[0]]
     matrix = values[:, None] if values.ndim == 1 else values
     headings = axes[1] if values.ndim == 2 else ["value"]
-    columns = _abridge(len(headings), COLUMNS_SHOWN)
-    table = _table(_sized(name, values), *("..." if j is None else headings[j] for j in columns), align="right")
+    columns = abridge(len(headings), COLUMNS_SHOWN)
+    table = _table(sized(name, values), *("..." if j is None else headings[j] for j in columns), align="right")
     by_size = values.ndim == 1 and len(values) > ROWS_SHOWN
-    rows = (
-        sorted(np.argsort(-abs(values), kind="stable")[:ROWS_SHOWN]) if by_size else _abridge(len(matrix), ROWS_SHOWN)
-    )
+    rows = sorted(np.argsort(-abs(values), kind="stable")[:ROWS_SHOWN]) if by_size else abridge(len(matrix), ROWS_SHOWN)
     for i in rows:
-        cells = ("..." if i is None or j is None else _number(matrix[i, j]) for j in columns)
+        cells = ("..." if i is None or j is None else number(matrix[i, j]) for j in columns)
         table.add_row(_text("..." if i is None else axes[0][i]), *map(_text, cells))
     if by_size:
         table.add_row(_text(f"and {len(values) - ROWS_SHOWN} no larger in size", "dim"), "...")
@@ -131,7 +129,7 @@ def _short_variables(solution: "Solution") -> Table:
     table, tall = _table("variable", "value"), _tall(solution)
     for name, values in solution.variables.items():
         if name not in tall:
-            table.add_row(_text(_sized(name, values)), _text(_in_a_line(values)))
+            table.add_row(_text(sized(name, values)), _text(_in_a_line(values)))
     return table
 
 
@@ -141,7 +139,7 @@ def _constraints(solution: "Solution") -> Table:
         active = np.asarray(solution.active.get(label, True))
         count = ("yes" if active.all() else "no") if active.size == 1 else f"{active.sum()} of {active.size}"
         style = "" if active.any() else "dim"
-        table.add_row(_text(_sized(label, multiplier)), _text(count), _text(_in_a_line(multiplier)), style=style)
+        table.add_row(_text(sized(label, multiplier)), _text(count), _text(_in_a_line(multiplier)), style=style)
     return table
 
 
@@ -162,21 +160,21 @@ def _table(*headings: str, align: Any = "left") -> Table:
     return table
 
 
-def _abridge(size: int, limit: int) -> list[int | None]:
+def abridge(size: int, limit: int) -> list[int | None]:
     """The positions to show; None stands for those left out."""
     return list(range(size)) if size <= limit else [*range(limit - 2), None, size - 1]
 
 
 def _in_a_line(values: Any) -> str:
     flat = np.ravel(values)
-    return "  ".join("..." if i is None else _number(flat[i]) for i in _abridge(len(flat), VALUES_IN_A_LINE))
+    return "  ".join("..." if i is None else number(flat[i]) for i in abridge(len(flat), VALUES_IN_A_LINE))
 
 
-def _sized(name: str, values: Any) -> str:
+def sized(name: str, values: Any) -> str:
     return f"{name}{list(np.shape(values))}" if np.ndim(values) else name
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value + 0.0:.6g}"  # adding zero turns -0 into 0
 
 
