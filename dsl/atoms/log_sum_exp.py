@@ -47,6 +47,12 @@ class SmoothMaximum(HasPerspective):
         chances = self.gradient(z)
         return Hessian(diagonal=chances, downdate=chances)
 
+    def expansion(self, z: Array) -> tuple[Array, Array, Hessian]:
+        terms, top = _shifted_exp(z)
+        totals = row_sums(terms)
+        chances = np.divide(terms, totals[:, None], order="C")
+        return top + np.log(totals), chances, Hessian(diagonal=chances, downdate=chances)
+
     def conjugate(self, u: Array) -> tuple[Array, Array]:
         u = normalised(u)
         return u, row_sums(x_log_x(u))

@@ -39,6 +39,9 @@ class Hessian:
     congruence: Array | None = None  # W, for one group that holds a matrix: V -> W V W
 
     def apply(self, directions: Array) -> Array:
+        if self.downdate is not None and self.downdate is self.diagonal and self.blocks is None:
+            result = directions - np.einsum("gw,gw->g", self.downdate, directions)[:, None]
+            return np.multiply(result, self.diagonal, out=result)
         result = np.zeros_like(directions) if self.diagonal is None else self.diagonal * directions
         if self.downdate is not None:
             result -= self.downdate * np.einsum("gw,gw->g", self.downdate, directions)[:, None]
@@ -104,6 +107,10 @@ class Function:
 
     def hessian(self, z: Array) -> Hessian:
         raise NotImplementedError
+
+    def expansion(self, z: Array) -> tuple[Array, Array, Hessian] | None:
+        """The value, gradient and Hessian at once, where that costs no more than one of them."""
+        return None
 
     def conjugate(self, u: Array) -> tuple[Array, Array] | None:
         """A point near u at which f* is finite (u itself where it can be), and f* there. None where f* is unknown."""
