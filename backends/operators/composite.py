@@ -26,7 +26,12 @@ class Product(Operator):
         return Product(self.inner.T, self.outer.T)
 
     def explicit(self) -> Any:
-        return self.outer.explicit() @ self.inner.explicit()
+        inner = self.inner.explicit()
+        if scipy.sparse.issparse(inner) and 2 * inner.nnz < inner.shape[0]:
+            # Most of the outer operator meets only zeros, as in A' diag(p) A, and may be too large to form.
+            used = np.unique(inner.tocoo().row)
+            return self.outer.columns(used) @ inner.tocsr()[used]
+        return self.outer.explicit() @ inner
 
     @property
     def entries(self) -> int:
@@ -102,6 +107,11 @@ class Kronecker(Operator):
         return on_right(on_left(v.reshape(self.left.shape[1], self.right.shape[1])).T).T.ravel()
 
     def __matmul__(self, v: Array) -> Array:
+        if v.ndim == 1 and isinstance(self.right, Diagonal):
+            # The diagonal goes on whichever side of the product is shorter.
+            matrix, scale = v.reshape(self.left.shape[1], -1), self.right.values
+            is_tall = self.left.shape[0] > self.left.shape[1]
+            return (self.left @ (matrix * scale) if is_tall else (self.left @ matrix) * scale).ravel()
         return self._through(self.left.__matmul__, self.right.__matmul__, v)
 
     @property
@@ -113,6 +123,13 @@ class Kronecker(Operator):
         if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
             return np.kron(left, right)
         return scipy.sparse.csr_array(scipy.sparse.kron(left, right, format="coo"))
+
+    def columns(self, indices: Array) -> Any:
+        down, across = np.divmod(indices, self.right.shape[1])
+        left, right = self.left.columns(down), self.right.columns(across)
+        if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+            return (left[:, None, :] * right).reshape(self.shape[0], len(indices))
+        return super().columns(indices)
 
     @property
     def entries(self) -> int:
