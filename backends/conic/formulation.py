@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from math import isqrt
-from typing import Any
 
 import numpy as np
 
 from karush.backends.conic.builder import Builder
+from karush.backends.conic.compress import Compressed, is_compressible
 from karush.backends.conic.cones.semidefinite import unpack
 from karush.backends.conic.expression import Expression, concatenate
 from karush.backends.conic.presolve import Reduction
@@ -24,6 +24,7 @@ class Formulation:
     def __init__(self, program: Program) -> None:
         self.program, self.cones = program, Builder([block.stop - block.start for block in program.blocks])
         self.arguments: dict[Term, Array] = {}  # the symbols of each term's argument
+        self.compressed: dict[Term, Compressed] = {}
         self.forms: list[tuple[Array, Array, Array]] = []  # the objective's Hessian, over the symbols
         self.costs = [self.cones.x * program.linear]
         for quadratic in program.quadratics:
@@ -51,23 +52,27 @@ class Formulation:
         form = Entries.of(quadratic.form.explicit())
         self.forms.append((symbols[form.rows], symbols[form.columns], form.values))
 
-    def _split(self, term: Term) -> tuple[Expression, Expression | None, bool]:
-        """The term's function as t + r^2 / 2, group by group: t, r, and whether r is made of single variables."""
+    def _split(self, original: Term, rows: int) -> tuple[Expression, Expression | None, bool]:
+        """The weighted term as t + r^2 / 2, group by group: t, r, and whether r is made of single variables."""
+        term = original
+        if is_compressible(term, rows):
+            self.compressed[original] = Compressed(original)
+            term = self.compressed[original].term
         z, is_simple = self.cones.argument(term.argument)
-        self.arguments[term] = z.symbols[0]
+        self.arguments[original] = z.symbols[0]
         piecewise = term.function.piecewise
         if piecewise is None:
             epigraph = term.function.cone_form(self.cones, z.reshape(term.groups, -1))
             if epigraph is None:
                 raise NoConeForm
-            return Expression.of(epigraph).reshape(-1), None, True
+            return Expression.of(epigraph).reshape(-1) * term.weight, None, True
         if not piecewise.softness:
-            return self._kinked(z, piecewise), None, True
-        root = piecewise.softness**-0.5
+            return self._kinked(z, piecewise) * term.weight, None, True
+        root = np.sqrt(term.weight / piecewise.softness)
         if np.all(piecewise.lower == -np.inf) and np.all(piecewise.upper == np.inf):
             return Expression.of(np.zeros(term.groups)), z * root, is_simple
         smooth = self.cones.variable(term.groups)
-        return self._kinked(z - smooth, piecewise), smooth * root, True
+        return self._kinked(z - smooth, piecewise) * term.weight, smooth * root, True
 
     def _kinked(self, z: Expression, piecewise: Piecewise) -> Expression:
         """The epigraph of max(lower z, upper z), where an infinite slope forbids that sign of z."""
@@ -85,11 +90,11 @@ class Formulation:
         return z * slope + excess[np.cumsum(both) - 1] * np.where(both, upper - slope, 0.0)
 
     def _add_objective_term(self, term: Term) -> None:
-        linear, root, is_simple = self._split(term)
-        self.costs.append(linear * term.weight)
+        linear, root, is_simple = self._split(term, 1)
+        self.costs.append(linear)
         if root is not None:
             root = root if is_simple else self._lifted(root)
-            self.forms.append((root.symbols[0], root.symbols[0], term.weight * root.weights[0] ** 2))
+            self.forms.append((root.symbols[0], root.symbols[0], root.weights[0] ** 2))
 
     def _add_constraint(self, constraint: Constraint) -> Array:
         side, is_simple = self.cones.argument(constraint.affine)
@@ -99,13 +104,13 @@ class Formulation:
             return self.cones.semidefinite(-side.reshape(isqrt(constraint.rows), -1), is_simple)
         roots = []
         for term in constraint.terms:
-            linear, root, _ = self._split(term)
-            side = side + (linear * term.weight).reshape(constraint.rows, -1).sum(1)
+            linear, root, _ = self._split(term, constraint.rows)
+            side = side + linear.reshape(constraint.rows, -1).sum(1)
             if root is not None:
-                roots.append((root * np.sqrt(term.weight / 2)).reshape(constraint.rows, -1))
+                roots.append(root.reshape(constraint.rows, -1))
         if roots:
             squares = self.cones.variable(constraint.rows)
-            self.cones.rotated(squares, 1.0, concatenate(roots, 1))
+            self.cones.rotated(squares, 2.0, concatenate(roots, 1))
             side = side + squares
         return self.cones.nonnegative(-side)
 
@@ -119,10 +124,12 @@ class Formulation:
         """A ray's slopes leave the objective out."""
         duals = self.reduction.duals(z)
         multipliers = {constraint: _multiplier(constraint, duals[rows]) for constraint, rows in self.rows.items()}
-        slopes: dict[Term, Any] = {}
+        slopes = {}
         if self.arguments:
             gradient = self.reduction.symbol_gradient(None if is_ray else x, duals)
-            slopes = {term: gradient[symbols].reshape(term.groups, -1) for term, symbols in self.arguments.items()}
+            for term, symbols in self.arguments.items():
+                slope = self.compressed[term].slope(gradient[symbols]) if term in self.compressed else gradient[symbols]
+                slopes[term] = slope.reshape(term.groups, -1)
         return Candidate(self.point(x), multipliers, slopes)
 
 

@@ -76,7 +76,7 @@ def _predict_and_correct(here: Linearisation) -> Move:
     predictor = here.step(here.direction(aim), aim)
     reach = here.longest(predictor, 1.0)
 
-    centring = (1 - reach) ** 3
+    centring = (1 - reach) ** E("PW", 3)
     target = centring * here.mu
     shift = embedding.cones.shift(target, predictor.s, predictor.v[embedding.z])
     aim = Aim(1 - centring, shift, aim.last_shift + predictor.tau * predictor.kappa - target)
@@ -95,7 +95,12 @@ def _predict_and_correct(here: Linearisation) -> Move:
 
     refined, error = here.refined(direction, aim)
     move = move if refined is direction else _move(here, refined, aim)
-    return Move(move.step, move.length, min(max(reach, TO_BOUNDARY[0]), TO_BOUNDARY[1]), error)
+    low = (
+        TO_BOUNDARY[0]
+        if len(embedding.cones.parts) == 1 and orthant
+        else E("LO", 0.99) + (0.99 - E("LO", 0.99)) * min(move.length, 1)
+    )
+    return Move(move.step, move.length, min(max(reach, low), TO_BOUNDARY[1]), error)
 
 
 def _move(here: Linearisation, direction: Array, aim: Aim) -> Move:

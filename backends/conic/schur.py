@@ -14,7 +14,7 @@ from karush.backends.conic.cones.semidefinite import triangle
 from karush.backends.conic.problem import Entries
 from karush.function import Array
 
-CHUNK_ENTRIES = 1 << 19  # of the products that are held at one time
+CHUNK_ENTRIES = 1 << 17  # of the products that are held at one time
 GATHER_COST = 12  # of picking out and multiplying one entry, beside one operation of a matrix product
 DENSE_SHARE = 0.1
 
@@ -96,7 +96,8 @@ class Schur:
             outer = scaling[cones[:, None], support]
             half = blocks @ outer
             if self._is_gathered(support.shape[1]):
-                products[cones, slots] = np.einsum("mku,mku->mu", outer.take(rows, 2), half.take(columns, 2))
+                left, right = np.ascontiguousarray(outer.T)[rows], np.ascontiguousarray(half.T)[columns]
+                products[cones, slots] = np.einsum("ukm,ukm->mu", left, right)
             else:
                 products[cones, slots] = (outer.mT @ half).reshape(len(cones), -1).take(rows * self.order + columns, 1)
         return (self.inner @ products.mT.reshape(-1, self.slots)).reshape(self.wanted.shape)[self.wanted]

@@ -22,11 +22,11 @@ from scipy.linalg import lapack
 from karush.function import Array
 
 ALWAYS_DENSE = 80  # up to this order LAPACK wins whatever the pattern
-DENSE_SPEED = 20.0  # LAPACK's operations in the time of one sparse operation
+DENSE_SPEED = 30.0  # LAPACK's operations in the time of one sparse operation
 SUPERNODAL_SPEED = 3.0
 MOST_PIVOTED_WORK = 2e8  # pivoting multiplies the fill, and beyond this would take minutes
 CALL_COST = 1e5  # operations in the time that Python spends around one solve
-SOLVE_COST = 8.0  # sparse operations per row or entry in a pair of triangular solves
+SOLVE_COST = 8.0  # sparse operations per row in a pair of triangular solves
 HEAVY_WORK, HEAVY_WORK_PER_ENTRY = 2e6, 40  # from both of these on, factors are worked on in dense panels
 WORTH_LOADING_NUMBA = 5e7
 
@@ -175,11 +175,12 @@ def _border_last(size: int, rows: Array, columns: Array) -> tuple[Array | None, 
         return None, size
     order = np.argsort(degree, kind="stable")
     rank = np.argsort(order)
-    inner = np.arange(size + 1.0)
-    border = size - inner
-    entries = np.cumsum(np.bincount(np.maximum(rank[rows], rank[columns]) + 1, minlength=size + 1)).astype(float)
+    inner, apart = np.arange(size + 1.0), rows != columns
+    border, ends = size - inner, (rank[rows[apart]], rank[columns[apart]])
+    entries = np.cumsum(np.bincount(np.maximum(*ends) + 1, minlength=size + 1)).astype(float)
     # The sparse part is priced as if it did not fill in, so a border is taken only where it surely pays.
-    cost = entries**2 / np.maximum(inner, 1) + (border + 1) * SOLVE_COST * (inner + entries)
-    cost += (2 * border**2 * inner + 2 / 3 * border**3) / DENSE_SPEED + 2 * border * size
+    work = np.square(np.bincount(np.minimum(*ends)), dtype=float).sum() * (entries / max(entries[-1], 1)) ** 2
+    cost = work + (border + 1) * (SOLVE_COST * inner + 2 * entries) + 2 * border * size
+    cost += (2 * border**2 * inner + 2 / 3 * border**3) / DENSE_SPEED
     best = int(np.argmin(cost))
     return (order if 0 < best < size else None), best
