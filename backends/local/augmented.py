@@ -77,11 +77,13 @@ def _mean_change(before: Array | float, after: Sequence[Array | float]) -> Array
 
 
 class Augmented:
-    def __init__(self, problem: SmoothProblem, start: Array, run: Run, rng: np.random.Generator) -> None:
+    def __init__(self, problem: SmoothProblem, start: Array, unit: float, run: Run, rng: np.random.Generator) -> None:
+        """`unit` is the size to assume for a variable that starts at zero."""
         self.problem, self.run, self.rng, self.tol = problem, run, rng, run.settings.tol
         self.bounds, self.start = (problem.lower, problem.upper), start
-        self.reach = np.concatenate([np.full(len(x), np.abs(x).mean() or 1.0) for x in self._parts(start)])
+        self.reach = np.concatenate([np.full(len(x), np.abs(x).mean() or unit) for x in self._parts(start)])
         self.reason, self.least_growth = "", 1.0
+        self.settled: Stationary | None = None  # the point that is being nudged
 
     def _parts(self, x: Array) -> list[Array]:
         return [x[block] for block in self.problem.blocks]
@@ -207,6 +209,7 @@ class Augmented:
     def solve(self) -> Stationary:
         found = self.descend(self.start, [np.zeros(len(side)) for side in self.problem.read(self.start).sides])
         for _ in range(ESCAPES):
+            self.settled = found if max(found.errors) <= self.tol else None
             if (lower := self._escape(found)) is None:
                 return found
             found = lower

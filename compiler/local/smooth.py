@@ -33,6 +33,7 @@ from karush.function import Array
 # Random starts are tried at these sizes, and then with positive entries, until the model has a value at one.
 START_SIZES = (1.0, 1e-2, 1e2, 1e-5, 1e5)
 DRAWS = 5
+SWAMPED, LEAST_SIZE = 1e4, 1e-30
 
 
 class Lifting:
@@ -182,22 +183,33 @@ class SmoothModel:
         x = np.where(x < low, low + np.abs(x), np.where(x > high, high - np.abs(x), x))
         return np.where(np.isfinite(high - low), low + (high - low) * rng.random(len(x)), x)
 
-    def _start(self, given: Values, rng: np.random.Generator) -> Array:
+    def _natural_size(self, rng: np.random.Generator) -> float:
+        """1, unless a point of that size swamps all that the data put into the objective."""
+        size, shape = 1.0, self._random(rng, 1.0, False)
+        base = 0.0 if self.general else self.read(np.clip(0 * shape, self.lower, self.upper)).value
+        while 0 < abs(base) < np.inf and size > LEAST_SIZE:
+            if abs(self.read(np.clip(size * shape, self.lower, self.upper)).value - base) <= SWAMPED * abs(base):
+                break
+            size /= 4
+        return size
+
+    def _start(self, given: Values, unit: float, rng: np.random.Generator) -> Array:
         for size, is_positive, _ in product(START_SIZES, (False, True), range(DRAWS)):
-            x = self._point(given, self._random(rng, size, is_positive))
+            x = self._point(given, self._random(rng, unit * size, is_positive))
             if self._is_usable(x):
                 return x
         where = "`start`" if given else "any random point that was tried"
         raise DataError(f"The model or its gradient is not finite at {where}.", hint="Pass a `start` where both are.")
 
     def attempt(self, start: Values | None, run: Run, rng: np.random.Generator, number: int) -> Found:
-        x, run.read = self._start(start or {}, rng), self._variables
-        method = Augmented(self.numeric, x, run, rng)
+        unit = self._natural_size(rng)
+        x, run.read = self._start(start or {}, unit, rng), self._variables
+        method = Augmented(self.numeric, x, unit, run, rng)
         try:
             found = method.solve()
         except (Stopped, KeyboardInterrupt) as stop:
             x, method.reason = x if run.latest is None else run.latest, str(stop) or INTERRUPTED
-            found = method.examine(x, [np.zeros(len(side)) for side in self.read(x).sides])[0]
+            found = method.settled or method.examine(x, [np.zeros(len(side)) for side in self.read(x).sides])[0]
             found = found._replace(errors=(*found.errors[:2], np.inf))
         variables = self._variables(found.x)
         value = float(AtPoint(variables, self.constants)(self.problem.minimand))
