@@ -17,7 +17,7 @@ ASYMMETRY = 1e-6
 
 
 def asymmetry(matrix: Any) -> float:
-    """The largest difference between mirrored entries as a share of the largest entry, or 0 if it is within rounding."""
+    """The largest gap between mirrored entries as a share of the largest entry, or 0 if it is within rounding."""
     if not matrix.shape[0] or (not scipy.sparse.issparse(matrix) and scipy.linalg.issymmetric(matrix)):
         return 0.0
     gap, scale = abs(matrix - matrix.T).max(), abs(matrix).max()
@@ -59,7 +59,7 @@ def _is_coarse(matrix: Any) -> bool:
 
 
 def _stays_definite(matrix: Any, shift: Any) -> bool:
-    """Whether the matrix, with `shift` added to its diagonal, is dominated by that diagonal or has a Cholesky factor."""
+    """Whether the matrix, with `shift` added to its diagonal, is diagonally dominant or has a Cholesky factor."""
     diagonal = matrix.diagonal()
     if (diagonal + shift > abs(matrix).sum(axis=1) - abs(diagonal)).all():
         return True

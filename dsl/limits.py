@@ -11,3 +11,4 @@ ENTRIES = 10**9  # entries in a variable, or in an array such as ones(m, n)
 SIZE_TERMS = 24  # names and numbers in one size
 INDICES = 6  # indices in use at one place
 RANK_TRIALS = 60  # guesses at which undeclared names are scalars, vectors and matrices
+RANK_WORK = 20_000  # operations built over all those guesses

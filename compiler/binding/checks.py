@@ -106,6 +106,8 @@ def check_indices(indexings: Sequence[Index], evaluate: Evaluator) -> None:
                 wrong = (value < 1) | (value > length) | (value != np.floor(value))
                 if wrong.any():
                     hint = "Indices start at 1, so add 1 to those that start at 0." if value.min() == 0 else None
+                    if np.isin(value, (0, 1)).all():
+                        hint = f"{hint} If it is a mask, filter by it: `for i = 1..n if {index.label}_i = 1`."
                     message = (
                         f"`{index.label}` must hold indices from 1 to {length}, but {_first(index, value, wrong)}."
                     )

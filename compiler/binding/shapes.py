@@ -38,7 +38,7 @@ def infer_sizes(plan: Plan, values: Mapping[str, Any], arrays: Mapping[str, Any]
     compound: list[tuple[Length, int, str]] = []
     for name, value in values.items():
         for length, actual in zip(plan.lengths[name], value.shape):
-            if not isinstance(actual, int | np.integer):
+            if actual != actual:  # Dask's unknown length is NaN
                 raise ShapeError(
                     f"The size of `{name}` is not known.", hint="Call `compute_chunk_sizes()` on it first."
                 )
@@ -82,7 +82,7 @@ def _solve(plan: Plan, compound: list[tuple[Length, int, str]], sizes: dict[str,
             defaults = {name: plan.parameters[name].default for name in missing if name in plan.parameters}
             numbers = {name: default.value for name, default in defaults.items() if isinstance(default, Number)}
             if not numbers:
-                hint = f"Pass it like a parameter, as in `{missing[0]}=10`, or declare the shapes with sizes that the data gives."
+                hint = f"Pass it like a parameter, as in `{missing[0]}=10`, or tie it to the data's shapes."
                 raise DataError(f"No data gives the size {listed(missing)}.", plan.sizes[missing[0]], hint)
             sizes |= {name: _whole(name, np.float64(number), plan) for name, number in numbers.items()}
 
@@ -96,11 +96,8 @@ def _disagreement(
     origins: Mapping[str, str],
 ) -> ShapeError:
     symbol, shape = plan.symbols[name], values[name].shape
-    reasons = [
-        f"{size} = {sizes[size]}"
-        + (f" by `{origins[size]}`, which is {_described(values[origins[size]].shape)}" if origins.get(size) else "")
-        for size in sorted(length.names)
-    ]
+    sources = {size: f" by `{by}`, which is {_described(values[by].shape)}" for size, by in origins.items() if by}
+    reasons = [f"{size} = {sizes[size]}{sources.get(size, '')}" for size in sorted(length.names)]
     message = f"`{name}` must be {describe_shape(symbol.shape)}, but its data is {_described(shape)}"
     others = [origin for size in length.names if (origin := origins.get(size))]
     turned = [other for other in (*others, name) if values[other].ndim == 2]

@@ -60,8 +60,9 @@ class Assembly:
         data = {name: shape for name, shape in self.data_shapes.items() if name not in self.variables}
         options = [uses.forms(name, data) for name in self.unshaped]
         pending = [(0, 0, (0,) * len(options))]
-        tried, errors, order = set(), [], count(1)
-        while pending and len(errors) < limits.RANK_TRIALS:
+        errors: list[ShapeError] = []
+        tried, order, work = set(), count(1), 0
+        while pending and len(errors) < limits.RANK_TRIALS and work < limits.RANK_WORK:
             choice = heapq.heappop(pending)[-1]
             if choice in tried:
                 continue
@@ -71,6 +72,7 @@ class Assembly:
                 return self._with_scalars(forms, self._pass(forms, Sizes()), uses)
             except ShapeError as error:
                 errors.append(error)
+                work += self.reader.sizes.progress
                 for k in self._suspects(error):
                     if choice[k] + 1 < len(options[k]):
                         changed = (*choice[:k], choice[k] + 1, *choice[k + 1 :])
@@ -108,7 +110,7 @@ class Assembly:
         return [s for dim in shape for s in sorted(self.reader.sizes.current(dim).free_symbols, key=str)]
 
     def _settle_reaches(self, sizes: Sizes) -> None:
-        """An open size is as far as it is indexed: `sum_{i=1}^n x_i` makes x of length n, and `x_1 + x_2` of length 2."""
+        """An open size is as far as it is indexed: n in `sum_{i=1}^n x_i`, and 2 in `x_1 + x_2`."""
         for dim in dict.fromkeys(dim for dim, _ in sizes.reaches):
             open_ = {symbol for symbol in self._symbols((dim,)) if is_inferred(symbol)}
             if not open_:

@@ -9,7 +9,7 @@ import sympy
 
 from karush.dsl import limits
 from karush.dsl.arrays import Index, Stack
-from karush.dsl.elaborate import calls, fields
+from karush.dsl.elaborate import calls, fields, matrices
 from karush.dsl.elaborate.fields import Value
 from karush.dsl.elaborate.names import clause_indices
 from karush.dsl.elaborate.refusals import ReadingError
@@ -86,10 +86,8 @@ class Binder:
     def _bind_list(self, names: list[Term], source: Term) -> None:
         """`i in S` with a vector of indices, or `(i, j) in E` with one tuple in each row."""
         at = self.at
-        if source.value == "{}":
-            array = at(Stack, *map(self.reader.node, source.items))
-        else:
-            array = self.reader.node(source)
+        read = self.reader.node
+        array = matrices.upright(at(Stack, *map(read, source.items)) if source.value == "{}" else read(source))
         fits = array.rank == min(len(names), 2) and (
             array.rank == 1 or at.sizes.equate(array.shape[1], sympy.S(len(names)))
         )
@@ -117,7 +115,9 @@ class Binder:
             return self.reader.dim(end)
         self.conditions.append(Condition(index, "<=" if side else ">=", end))
         dim = self.reader.maybe_dim(end)
-        for name, symbol in self.reader.indices_in(dim).items() if dim is not None else ():
+        if dim is None:
+            return None
+        for name, symbol in self.reader.indices_in(dim).items():
             outer, slope = self.reader.scope[name], dim.coeff(symbol)
             if outer.values is not None or not slope.is_Integer or (dim - slope * symbol).has(symbol):
                 return None
@@ -171,22 +171,22 @@ class Binder:
             last = dim - shift if sizes.current(expanded(dim - shift - last)) < 0 else last
         return 1 - min(shift for _, shift, _ in uses), sizes.current(last)
 
+    def _can_read(self, term: Term, unbound: str) -> bool:
+        """Whether the indices that it takes from outside are in scope."""
+        used, own = ({part.value for part in term.walk() if part.kind == kind} for kind in ("bound", "new"))
+        return used - own <= self.reader.scope.keys() - {unbound}
+
     def _uses(self, term: Term, name: str) -> Iterator[tuple[Dim, Dim, Term]]:
         """For each subscript `i + shift`: the length of the axis, the shift, and the place."""
         if term.kind == "reduce" and any(t.kind == "new" and t.value == name for c in term.args[1:] for t in c.walk()):
             return
-        if term.kind == "index":
-            base = term.args[0]
-            for place, subscript in enumerate(term.args[1:]):
-                shifted = self.reader.shifted_index(subscript)
-                if shifted and shifted[0] == name and shifted[1].is_Integer:
-                    if all(t.value != name and t.value in self.reader.scope for t in base.walk() if t.kind == "bound"):
-                        shape = fields.as_field(self.reader.value(base)).shape
-                        if place >= len(shape):
-                            raise ShapeError(
-                                f"`{term.text}` has too many indices for {describe_shape(shape)}.", term.span
-                            )
-                        yield shape[place], shifted[1], term
+        for place, subscript in enumerate(term.args[1:] if term.kind == "index" else ()):
+            shifted, base = self.reader.shifted_index(subscript), term.args[0]
+            if shifted and shifted[0] == name and shifted[1].is_Integer and self._can_read(base, name):
+                shape = self.reader.shape(base)
+                if place >= len(shape):
+                    raise ShapeError(f"`{term.text}` has too many indices for {describe_shape(shape)}.", term.span)
+                yield shape[place], shifted[1], term
         for arg in term.args:
             yield from self._uses(arg, name)
 

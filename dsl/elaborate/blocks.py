@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def is_list(term: Term) -> bool:
-    """Whether it is written like `[1, 2, 3]`. Of scalars that is a vector, which serves as a row where one is wanted."""
+    """Whether it is like `[1, 2, 3]`. Of scalars that is a vector, which serves as a row where one is wanted."""
     return term.kind == "bracket" and term.value == "[]" and len(term.args) == 1 and len(term.items) > 1
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from functools import cache
 from typing import TYPE_CHECKING
 
 from karush.dsl import atoms
@@ -90,7 +89,6 @@ def is_function(name: str) -> bool:
     return name in FUNCTIONS or name in ALIASES or name in TESTS or name == "range"
 
 
-@cache
 def _argument_count(operation: type[Node]) -> int:
     return _COUNTS.get(operation.name) or len(set(re.findall(r"\{(\d)\}", operation.template))) or 1
 
@@ -203,7 +201,10 @@ def _sized(reader: Reader, at: Site, name: str, arguments: Sequence[Term]) -> No
 
 
 def norm(reader: Reader, at: Site, arguments: Sequence[Term], axis: str | None = None) -> Value:
-    value = reader.value(arguments[0])
+    return _norm_of(reader, at, reader.value(arguments[0]), arguments, axis)
+
+
+def _norm_of(reader: Reader, at: Site, value: Value, arguments: Sequence[Term], axis: str | None = None) -> Value:
     value = value if axis or isinstance(value, Field) else matrices.upright(value)
     order = arguments[1] if len(arguments) > 1 else None
     if len(arguments) > 2:
@@ -244,11 +245,13 @@ def power(reader: Reader, term: Term) -> Value:
     if below.kind == "word" and below.value == "e":
         return fields.entrywise(at, atoms.Exp, [exponent])
     euclidean = below.kind == "norm" and (len(below.args) == 1 or below.args[1].value == 2)
-    if euclidean and reader.scope and above.bare.value == 2:
+    if euclidean and above.bare.value == 2:
         inside = reader.value(below.args[0])
         if isinstance(inside, Field) and (square := fields.squared_distance(at, inside)) is not None:
             return square
-    base = reader.value(below)
+        base = _norm_of(reader, reader.at(below), inside, below.args)
+    else:
+        base = reader.value(below)
     if base.rank == 2 and term.value == "^" and (isinstance(base, Field) or not matrices.is_row(base)):
         instead = f"inv({below.text})" if above.text.strip("({})") == "-1" else f"{below.text} {below.text}"
         hint = f"Write `{below.text} .^ {above.text}` for each entry, or as in `{instead}` for the matrix power."

@@ -118,8 +118,8 @@ def _refuse_shared_bounds(reader: Reader, first: Term, later: Sequence[Relation]
     if later[0].labels or len(first.args) != 2 or len(second.args) != 2 or first.value != second.value:
         return
     (low, x), (y, high), (word,) = first.args, second.args, first.value
-    if word in ("<=", ">=") and variable(x) and variable(y) and x.text != y.text:
-        if not any(map(variable, [*low.walk(), *high.walk()])):
-            both = ", ".join(f"{low.text} {word} {name.text} {word} {high.text}" for name in (x, y))
-            hint = f"Write `{both}` to bound both, or put the two constraints on separate lines."
-            raise ParseError("These bounds can be read in two ways.", cover(first.span, second.span), hint)
+    are_two_variables = word in ("<=", ">=") and variable(x) and variable(y) and x.text != y.text
+    if are_two_variables and not any(map(variable, [*low.walk(), *high.walk()])):
+        both = ", ".join(f"{low.text} {word} {name.text} {word} {high.text}" for name in (x, y))
+        hint = f"Write `{both}` to bound both, or put the two constraints on separate lines."
+        raise ParseError("These bounds can be read in two ways.", cover(first.span, second.span), hint)

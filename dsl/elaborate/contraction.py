@@ -182,10 +182,10 @@ def _total(at: Site, tables: list[Table], ends_in_product: bool) -> Table:
 def _sum_of(at: Site, node: Node) -> Node:
     if type(node) is Sum:
         return at(Sum, node.args[0])
-    two = Number(2)
-    if isinstance(node, atoms.Power) and isinstance(norm := node.args[0], atoms.Norm):
-        if node.args[1] == norm.args[1] == two:
-            return at(atoms.Power, at(atoms.Norm, *norm.args), node.args[1])
+    if isinstance(node, atoms.Power):
+        norm, exponent = node.args
+        if isinstance(norm, atoms.Norm) and exponent == norm.args[1] == Number(2):
+            return at(atoms.Power, at(atoms.Norm, *norm.args), exponent)
     return at(Sum, node)
 
 

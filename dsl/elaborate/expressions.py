@@ -30,6 +30,7 @@ class Reader:
         self.shapes: dict[str, Shape] = {}
         self.lets: dict[str, Node] = {}
         self.scope: dict[str, Binding] = {}
+        self._term_shapes: dict[Term, Shape] = {}
         self.end: Dim | None = None  # what `end` means in the subscript being read
 
     def at(self, term: Term) -> Site:
@@ -43,6 +44,12 @@ class Reader:
         if isinstance(value, Field):
             raise ShapeError(f"`{term.text}` cannot depend on an index here.", term.span)
         return value
+
+    def shape(self, term: Term) -> Shape:
+        """Remembered, as inferring the ranges of nested sums would otherwise take exponential time."""
+        if term not in self._term_shapes:
+            self._term_shapes[term] = fields.as_field(self.value(term)).shape
+        return self._term_shapes[term]
 
     def symbol(self, name: str, span: Span) -> Symbol:
         return Symbol(name, tuple(map(self.sizes.current, self.shapes[name])), name in self.variables, span)

@@ -3,6 +3,7 @@
 A row, `x'`, is Transpose(vector) for as long as it lasts. Products use it up: `x' y` is Dot and `x y'` is Outer.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
@@ -11,7 +12,7 @@ from typing import Any
 from karush.dsl.algebra import Add, Div, Dot, MatMul, Mul, Neg, Outer, Sum, Transpose, quoted
 from karush.dsl.elaborate.refusals import ReadingError
 from karush.dsl.elaborate.sizes import Site
-from karush.dsl.nodes import Dim, Node, Number, describe_shape
+from karush.dsl.nodes import Dim, Node, Number, describe_shape, walk
 from karush.errors import ParseError, ShapeError
 
 
@@ -110,7 +111,9 @@ def divide(at: Site, top: Node, bottom: Node) -> Node:
         if not bottom.value:
             raise ParseError("This divides by zero.", at.span)
         if isinstance(top, Number) and isinstance(top.value, Fraction) and isinstance(bottom.value, Fraction):
-            return Number(top.value / bottom.value, at.span)
+            ratio = top.value / bottom.value
+            if max(abs(ratio.numerator), ratio.denominator) <= sys.maxsize:
+                return Number(ratio, at.span)
     return entrywise(at, Div, [top, bottom])
 
 
@@ -211,6 +214,6 @@ def _pair(at: Site, left: Node, right: Node) -> Node:
 
 
 def _reversed(at: Site, matrix: Node) -> Node:
-    if isinstance(matrix, MatMul):
+    if isinstance(matrix, MatMul) and not any(map(is_row, walk(matrix))):
         return matmul(at, _reversed(at, matrix.args[1]), _reversed(at, matrix.args[0]))
     return transpose(at, matrix)

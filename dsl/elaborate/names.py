@@ -184,10 +184,10 @@ class Names:
             base = term.args[0].text
             hint = f"Write `{base}'` for the transpose, or `{base}^(T)` for the power."
             raise ReadingError(f"`T` is a name in this model, so `{term.text}` has two readings.", term.span, hint)
-        if kind == "call" and term.value in self.declared and is_function(term.value):
-            if self.declared[term.value].sizes == ():
-                hint = f"Write `{term.value} * (...)` for the product, or rename the scalar to call the function."
-                raise ParseError(f"`{term.value}` is both a function and a name in this model.", term.span, hint)
+        calls_a_name = kind == "call" and term.value in self.declared and is_function(term.value)
+        if calls_a_name and self.declared[term.value].sizes == ():
+            hint = f"Write `{term.value} * (...)` for the product, or rename the scalar to call the function."
+            raise ParseError(f"`{term.value}` is both a function and a name in this model.", term.span, hint)
         words = _words_in(term) if kind in ("call", "norm", "power") else ()
         return term.with_args(
             *(self._word(arg, bound) if arg in words else self.resolve(arg, bound) for arg in term.args)
@@ -253,6 +253,8 @@ class Names:
         cuts = list(_stems(term.value))
         for stem, suffix in sorted(cuts, key=lambda cut: not self._is_known(cut[0])):
             subscripts = self._subscripts(suffix, term.span, bound)
+            if subscripts is None and suffix in ("S", "I", "J") and self._is_known(suffix):  # a set of indices
+                subscripts = [self._name(Term("name", term.span, suffix), bound)]
             if subscripts is None:
                 letters = [suffix] if suffix in GREEK.values() else list(suffix)
                 if len(letters) <= 2 and set(letters) <= bound | self.indices | _USUAL_INDICES:
@@ -280,7 +282,7 @@ class Names:
 def _words_in(term: Term) -> list[Term]:
     if term.kind == "power":
         return [term.args[0]] if term.args[0].kind == "name" and term.args[0].value == "e" else []
-    wanted = ("F", "fro", "nuc") if term.kind == "norm" or term.value == "norm" else ()
+    wanted: tuple[str, ...] = ("F", "fro", "nuc") if term.kind == "norm" or term.value == "norm" else ()
     wanted += ("rows", "cols", "columns") if term.kind == "call" else ()
     return [arg for arg in term.args[1:] if arg.kind == "name" and arg.value in wanted]
 

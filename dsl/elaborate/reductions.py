@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from karush.dsl import atoms
 from karush.dsl.arrays import Cumsum
-from karush.dsl.elaborate import calls, fields
+from karush.dsl.elaborate import calls, fields, matrices
 from karush.dsl.elaborate.binders import Binder
 from karush.dsl.elaborate.contraction import lower
 from karush.dsl.elaborate.fields import Value
@@ -34,13 +34,22 @@ def reduce(reader: Reader, term: Term) -> Value:
     if value is None:
         reader.scope = outer
         binder = Binder(reader, at, clauses, body)
-        if term.value == "sum":
+        if term.value in ("sum", "mean"):
             guard(reader, at, binder, body)
             value = fields.total(at, masked(at, binder, reader.value(body)), binder.axes)
+            if term.value == "mean":
+                value = fields.divide(at, value, _count(at, binder))
         else:
             value = _extreme(reader, at, binder, term)
     reader.scope = outer
     return value
+
+
+def _count(at: Site, binder: Binder) -> Value:
+    """How many tuples of its indices pass the filters."""
+    if binder.mask is None:
+        return matrices.count(at, length(binder.axes))
+    return fields.total(at, binder.mask, binder.axes)
 
 
 def _extreme(reader: Reader, at: Site, binder: Binder, term: Term) -> Value:

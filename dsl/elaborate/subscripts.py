@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from karush.dsl import atoms
 from karush.dsl.algebra import Sum
 from karush.dsl.arrays import Diag, Eye, Index, Range, Vec
+from karush.dsl.constants import Compare
 from karush.dsl.elaborate import fields, matrices
 from karush.dsl.elaborate.contraction import lower
 from karush.dsl.elaborate.fields import Field, Value, quote
@@ -133,6 +134,9 @@ class _Subscript(NamedTuple):
         field = fields.as_field(value)
         if not fields.is_constant(value):
             raise ShapeError(f"The index {quote(value)} depends on a variable.", self.at.span, "An index is data.")
+        if isinstance(value, Compare):
+            hint = "Filter an index instead, as in `for i = 1..n if y_i > 0` or `sum_{i: y_i > 0}`."
+            raise ShapeError("An index lists positions, and cannot be a condition.", self.at.span, hint)
         if field.rank > 1:
             raise ShapeError(f"The index {quote(value)} is a matrix.", self.at.span, "Index by a scalar or a vector.")
         indices = tuple(sorted(field.indices))

@@ -21,11 +21,12 @@ def variable_names(names: Names) -> set[str]:
     if len(everywhere) == 1:
         return set(everywhere)
     candidates = everywhere or without_data
+    likeliest = next((name for name in ("w", "beta", "theta", "x") if name in candidates), candidates[0])
     raise NeedsData(
         f"No variable is named, and it could be any of {listed(candidates)}."
         + (f" These have no data: {listed(without_data)}." if names.with_data and candidates != without_data else ""),
         names.undeclared[candidates[0]],
-        f"Name those that are variables, as in `minimize over {', '.join(candidates[:3])}: ...`, or give data for every other name.",
+        f"Name those that are variables, as in `minimize over {likeliest}: ...`, or give data for every other name.",
     )
 
 
@@ -50,12 +51,13 @@ def refuse_shared_attribute(names: Names, shapes: dict[str, tuple[object, ...]])
     for declared in names.syntax.declared:
         before = names.declared.get(declared.follows or "")
         attributes = declared.attributes
-        if declared.role == "variable" and before and attributes and not before.attributes:
-            if shapes[before.name] == shapes[declared.name]:
-                said = " ".join(attribute.span.text for attribute in attributes)
-                one, other = before.span.text, declared.span.text
-                raise ParseError(
-                    f"It is not clear whether `{said}` is meant for `{before.name}` too.",
-                    before.span._replace(end=attributes[-1].span.end),
-                    f"Write `{one} {said}, {other} {said}` for both, or `{other} {said}, {one}` for one.",
-                )
+        if declared.role != "variable" or not before or not attributes or before.attributes:
+            continue
+        if shapes[before.name] == shapes[declared.name]:
+            said = " ".join(attribute.span.text for attribute in attributes)
+            one, other = before.span.text, declared.span.text
+            raise ParseError(
+                f"It is not clear whether `{said}` is meant for `{before.name}` too.",
+                before.span._replace(end=attributes[-1].span.end),
+                f"Write `{one} {said}, {other} {said}` for both, or `{other} {said}, {one}` for one.",
+            )

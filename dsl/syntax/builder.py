@@ -157,14 +157,16 @@ class Builder:
             if right.value == 1 and left.kind != "number":
                 hint = f"For a vector of ones write `{left.text} ones(n)`. In a matrix, part entries with commas."
             raise ParseError("A number cannot be the right side of a product without `*`.", span, hint)
-        if left.kind == "divisor" and left.args[0].kind == "number" and _touching(left.span, right.span):
-            if right.span.text[0] not in "|‖" and right.kind != "reduce":
-                top, bottom, rest = product.args[-2], left.args[0].text, right.text
-                whole = cover(top.span, right.span)
-                raise _two_readings(whole, f"{top.text}/({bottom} {rest})", f"{top.text}/{bottom} {rest}")
-        if left.kind == "power" and left.args[0].value == "e" and left.text[-1].isalnum():
-            if _touching(left.span, right.span):
-                raise _two_readings(span, f"exp({left.args[1].text} {right.text})", f"{left.text} {right.text}")
+        follows_denominator = (
+            left.kind == "divisor" and left.args[0].kind == "number" and _touching(left.span, right.span)
+        )
+        if follows_denominator and right.span.text[0] not in "|‖" and right.kind != "reduce":
+            top, bottom, rest = product.args[-2], left.args[0].text, right.text
+            whole = cover(top.span, right.span)
+            raise _two_readings(whole, f"{top.text}/({bottom} {rest})", f"{top.text}/{bottom} {rest}")
+        follows_exponential = left.kind == "power" and left.args[0].value == "e" and left.text[-1].isalnum()
+        if follows_exponential and _touching(left.span, right.span):
+            raise _two_readings(span, f"exp({left.args[1].text} {right.text})", f"{left.text} {right.text}")
         product.args.append(right)
         return product
 
@@ -226,8 +228,8 @@ class Builder:
 
     def generator(self, parts: list[Any]) -> Term:
         function, span = parts[0].text, cover(parts[0].span, parts[-1].span)
-        if function not in ("sum", "max", "min") or len(parts[2]) > 1:
-            raise ParseError("Only `sum`, `max` and `min` take `for` inside their brackets.", span)
+        if function not in ("sum", "mean", "max", "min") or len(parts[2]) > 1:
+            raise ParseError("Only `sum`, `mean`, `max` and `min` take `for` inside their brackets.", span)
         return Term("reduce", span, function, (*parts[2], *parts[4]))
 
     def bracket(self, parts: list[Any]) -> Term:
@@ -274,7 +276,9 @@ def _shared_bounds(relations: list[Relation]) -> list[Relation]:
             after = found[-1].chain if found and not found[-1].labels else None
             names = ("name", "index")
             if not (after and len(after.args) == 2 and term.kind in names and after.args[0].kind in names):
-                hint = "Compare it with `<=`, `>=` or `=`. To continue a constraint, end its line with the operator."
+                hint = (
+                    "Compare it with `<=`, `>=`, `=` or `>>`. To continue a constraint, end its line with the operator."
+                )
                 raise ParseError(f"`{term.text}` is not a constraint.", term.span, hint)
             relation = relation._replace(chain=after.with_args(term, after.args[1]))
         found.append(relation)

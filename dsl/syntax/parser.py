@@ -1,6 +1,5 @@
 """Run the LALR parser over the post-lexer's tokens, and explain where it stops."""
 
-import os
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -45,10 +44,7 @@ class _Fed(Lexer):
 
 @cache
 def _parser() -> Lark:
-    # The tables are kept beside the byte code, where that can be written.
-    folder = _GRAMMAR.with_name("__pycache__")
-    tables = str(folder / "grammar.tables") if os.access(folder, os.W_OK) else False
-    return Lark(_GRAMMAR.read_text("utf-8"), parser="lalr", lexer=_Fed, transformer=Builder(), cache=tables)
+    return Lark(_GRAMMAR.read_text("utf-8"), parser="lalr", lexer=_Fed, transformer=Builder())
 
 
 def parse(text: str) -> Syntax:
@@ -78,5 +74,7 @@ def _unexpected(tokens: list[Token]) -> ParseError:
     if before.type in ("SIGN", "TIMES", "ENTRYWISE", "DOT", "CARET", "COMPARE", "OPEN", "COMMA", "SUB"):
         wanted = "`<=` or `>=`" if before.text == "=" and token.text in "<>" else "a name, a number or a bracket"
         hint = hint if hint and lead.type == "DECLARE" else f"Write {wanted} here."
+    if token.type == "DOTS":
+        hint = "Write a sum as `sum_i x_i`, and a run of constraints as `x_i <= x_{i+1} for i = 1..n-1`."
     message = f"`{token.span.text}` cannot follow `{before.span.text}` here."
     return ParseError(message, token.span, hint or "Look for a missing operator, comma or bracket.")

@@ -16,7 +16,7 @@ from karush.errors import ParseError, Span
 
 _WORDS = {"for": "FOR", "forall": "FOR", "if": "COMMA", "and": "COMMA", "in": "COMPARE"}
 _PROPERTIES = {"symmetric", "psd", "pd", "nonneg", "nonnegative", "positive", "integer", "binary", "boolean"}
-_REDUCTIONS = {"sum": "sum", "max": "max", "min": "min", "prod": "prod", "Sigma": "sum"}
+_REDUCTIONS = {"sum": "sum", "max": "max", "min": "min", "mean": "mean", "prod": "prod", "Sigma": "sum"}
 _GREEK_NAMES = set(GREEK.values())
 
 
@@ -90,12 +90,18 @@ class _Roles:
         word, before, after = token.text, self.done[-1], self.ahead()
         if before.type in ("SUB", "UPTO", "DECLARE"):
             return True
+        if word == "or" and before.type in ENDS_OPERAND and word not in self.declared:
+            hint = "In a filter write `(a > 1) + (b > 1) > 0`. A choice between constraints is not convex."
+            raise ParseError("There is no `or`.", token.span, hint)
+        if before.type in ENDS_OPERAND and word not in _WORDS and self.starts_range(-1):
+            self.done.append(Token("FOR", "for", token.span))
+            self.ranging = True
         if word in _WORDS:
             return self.keyword(token)
-        if word == "x" and self.declaring and before.type in ("NAME", "NUMBER") and after.type in ("NAME", "NUMBER"):
-            if self.brackets and self.brackets[-1].text == "{":
-                token.type, token.text = "TIMES", "*"  # as in R^{m x n}
-                return True
+        between_sizes = self.declaring and before.type in ("NAME", "NUMBER") and after.type in ("NAME", "NUMBER")
+        if word == "x" and between_sizes and self.brackets and self.brackets[-1].text == "{":
+            token.type, token.text = "TIMES", "*"  # as in R^{m x n}
+            return True
         if self.declaring and not self.brackets:
             if before.type == "COMMA":
                 return True
@@ -229,13 +235,19 @@ class _Roles:
                 raise ParseError("A range counts in steps of 1.", after.span, "Use an index such as `x[2 i - 1]`.")
             self.place += 1
             return False
-        if not (self.brackets or self.ranging or self.declaring) and self.ahead(1).text in ("=", "in"):
-            for later in self.tokens[self.place + 2 : self.place + 12]:
-                if later.type == "DOTS":
-                    token.type, self.ranging = "FOR", True
-                if later.type == "COMPARE" or later.text in _WORDS or later.type == "DOTS":
-                    break
+        if self.starts_range(0):
+            token.type, self.ranging = "FOR", True
         return True
+
+    def starts_range(self, steps: int) -> bool:
+        """Whether `i = 1..n` or `1 <= i <= n` comes so many steps ahead, where `for` could stand."""
+        if self.brackets or self.ranging or self.declaring:
+            return False
+        words = [self.ahead(steps + k).text for k in range(4)]
+        if self.ahead(steps).type == "NUMBER" and words[1] == words[3] == "<=" and words[2] not in self.declared:
+            return any(token.text.endswith(f"_{words[2]}") for token in self.done[-100:])
+        later = self.tokens[self.place + steps + 2 : self.place + 12] if words[1] in ("=", "in") else []
+        return next((t.type for t in later if t.type in ("COMPARE", "DOTS") or t.text in _WORDS), "") == "DOTS"
 
     def such_that(self, token: Token) -> bool:
         """In `sum_{j: j != i}` and `sum_{j | j != i}` the mark parts two clauses."""

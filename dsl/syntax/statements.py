@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from karush.dsl.nodes import FUNCTIONS
 from karush.dsl.syntax.lexer import Token, depths
 from karush.errors import ParseError
 
@@ -50,7 +51,19 @@ def split_statements(tokens: list[Token]) -> list[list[Token]]:
             if not (lead and lead.type == "SUBJECT_TO" and statements[-1][0].text == "let"):
                 lead = statements[-1][0]  # after a `let` among the constraints, they go on
             past_declarations |= lead.type in ("SENSE", "SUBJECT_TO")
-    return [_trimmed(statement) for statement in statements if len(statement) > 1 or statement[0].type == "SENSE"]
+    trimmed = (_trimmed(statement) for statement in statements if len(statement) > 1 or statement[0].type == "SENSE")
+    return [part for statement in trimmed for part in _without_objective_name(statement)]
+
+
+def _without_objective_name(statement: list[Token]) -> list[list[Token]]:
+    """`minimize z = ...` and `minimize J(w) = ...` define a name and minimise it."""
+    if statement[0].type != "SENSE" or len(statement) < 4 or statement[1].type != "NAME":
+        return [statement]
+    sense, name, after = statement[:3]
+    equals = statement.index(after.partner) + 1 if after.text == "(" and after.glued and after.partner else 2
+    if [token.text for token in statement[equals : equals + 1]] != ["="] or name.text in FUNCTIONS:
+        return [statement]
+    return [[Token("LET", "let", sense.span), name, *statement[equals:]], [sense, Token("NAME", name.text, name.span)]]
 
 
 def _lines(tokens: list[Token]) -> Iterator[list[Token]]:
@@ -80,6 +93,9 @@ def _refuse_broken_product(before: Token, after: Token) -> None:
 
 def _with_opener(line: list[Token]) -> list[Token]:
     """Mark the words that are keywords only at the start of a line, such as `min`."""
+    for place, (equals, word) in enumerate(zip(line[:6], line[1:])):  # as in `w* = argmin_w ...`
+        if equals.text == "=" and word.text.partition("_")[0] in ("arg", "argmin", "argmax"):
+            return _with_opener(line[place + 1 :])
     if line[0].text == "arg" and len(line) > 1 and line[1].text.partition("_")[0] in SENSES:
         line = line[1:]
     first = line[0]

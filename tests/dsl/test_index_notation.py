@@ -116,6 +116,7 @@ def test_index_notation_gives_the_tree_of_the_matrix_spelling(indexed, matrix):
         ("sum_i ||[U_i; a_i; 1]||", sum(np.linalg.norm([*U[i], a[i], 1]) for i in rows)),
         ("sum_i (Q U_i)_2 + sum_j Q_jj w_j", (U @ Q.T)[:, 1].sum() + np.diag(Q) @ w),
         ("sum_{i=1}^n b + sum_{j=1}^3 1", N * b + 3),
+        ("mean_i a_i + mean_{i: y_i > 0} a_i + sum(a_S)", a.mean() + a[y > 0].mean() + a[S - 1].sum()),
         ("sum_i a_i / sum_i y_i", a.sum() / y.sum()),
         ("sum_i mean(U_i) 1' X_i", U.mean(1) @ X.sum(1)),
         ("sum_i sum_j (g_i = j) Z_ij", Z[rows, g - 1].sum()),

@@ -222,6 +222,12 @@ MODELS = {
         {"E": [[1, 2], [2, 3]]},
         "parameter E[2, 2]\nvariable s[3]\nmaximize -sum(softplus(diff(s))) - ||s||^2",
     ),
+    "Cox regression": (
+        "variable w[p]\nminimize ||w||^2 + sum_{i: delta_i = 1} (log(sum_{j: t_j >= t_i} exp(x_j' w)) - x_i' w)",
+        {"x": X[:4], "t": [1, 2, 3, 4], "delta": [1, 0, 1, 0]},
+        "parameter t[4], delta[4]\nvariable w[p]\nlet z = x w\n"
+        "minimize ||w||^2 + log_sum_exp(z) - z_1 + log_sum_exp(z[3:4]) - z_3",
+    ),
     "kernel ridge": (
         "minimize over alpha: ||K alpha - y||^2 + alpha' K alpha\n"
         "where K_ij = exp(-gamma ||x_i - x_j||^2) for i = 1..n, j = 1..n",

@@ -70,12 +70,19 @@ def test_expression(written, meant):
         ("x in [0, 1]", "0 <= x <= 1"),
         ("x ⪰ 0, X ⪯ A", "x >= 0, X << A"),
         ("x' A <= c'", "A' x <= c"),
+        ("x_i >= 0, 1 <= i <= n", "x >= 0"),
+        ("x_i >= 0   i = 1, ..., n", "x >= 0"),
         ("0 <= s, s <= 1", "0 <= s <= 1"),
         ("alpha_i: x_i == 0 for i in 1, 2, ..., n", "alpha: x = 0"),
     ],
 )
 def test_constraints(written, meant):
     assert typed(f"{HEADER}subject to {written}") == typed(f"{HEADER}s.t. {meant}")
+
+
+def test_the_objective_may_be_given_a_name():
+    assert typed("Minimize: J(w) = w^2") == typed("let J = w^2\nminimize J")
+    assert typed("w* = argmin_w ||X w - y||") == typed("minimize over w: ||X w - y||")
 
 
 def test_constraints_go_on_after_a_let():

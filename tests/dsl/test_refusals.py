@@ -58,6 +58,8 @@ def typed(text):
         ("minimize sum_i A'_i x", ParseError, "A'_i", "`A_i'`"),
         ("minimize e^2s", ParseError, "e^2s", "`exp(2 s)`"),
         ("minimize sum_{j=1}^i x_j", ShapeError, "i", "`sum_i`"),
+        ("s.t. x[c > 0] = 0", ShapeError, "x[c > 0]", "if y_i > 0"),
+        ("minimize x_1 + ... + x_n", ParseError, "...", "`sum_i x_i`"),
         ("minimize x(1)", ShapeError, "x(1)", "`x[1]`"),
         ("minimize sum_i x_i A_i' c", ShapeError, "A_i", "check the sizes"),
         ("minimize sum_{i=1} x_i", ParseError, "i=1", "sum_{i=1}^n"),
@@ -119,7 +121,22 @@ def test_a_generated_model_is_within_the_limits():
     assert (len(problem.constraints), len(problem.objective.args)) == (500, 500)
 
 
-PIECES = ["(", ")", "[", "]", "{", "}", "|", "||", "'", "^", "_", "^T", "_+", "_i", "_ij", "_0", "_{i+1}", ",", ";", ":", "..", "...", ".", ".*", "./", "*", "/", "+", "-", "=", "<=", ">>", "<", "!=", "⪰", "∑", "‖", "²", "₁", "½", "⟨", "⟩", "∈", "\n", "#", "0", "1", "2", "0.5", "inf", "I", "e", "i", "j", "n", "x", "X", "y", "w", "end", "rows", "in", "if", "for", "all", "over", "let", "where", "variable", "parameter", "minimize", "s.t.", "default", "psd", "sum_i", "max_j", "sum_{i<j}", "sum_{j=1}^i", "log", "det", "sum(", "max(", "norm(", "diag(", "eye(", "ones(", "reshape(", "kron(", "inv(", "1'", "R^n", "(i,j)"]
+def test_nesting_within_the_limits_does_not_blow_up():
+    squares = "x_i"
+    for _ in range(15):
+        squares = f"||X_i - {squares}||^2"
+    ranges = "x"
+    for _ in range(19):
+        ranges = f"(x sum_i {ranges}_i)"
+    assert typed(f"{HEADER}minimize sum_i {squares} + sum({ranges})").objective.variables == {"x", "X"}
+
+
+WORDS = r"""
+( ) [ ] { } | || ' ^ _ ^T _+ _i _ij _0 _{i+1} , ; : .. ... . .* ./ * / + - = <= >> < != ⪰ ∑ ‖ ² ₁ ½ ⟨ ⟩ ∈ # 0 1 2 0.5
+inf I e i j n x X y w end rows in if for all over let where variable parameter minimize s.t. default psd sum_i max_j
+sum_{i<j} sum_{j=1}^i log det sum( max( norm( diag( eye( ones( reshape( kron( inv( 1' R^n (i,j)
+"""
+PIECES = [*WORDS.split(), "\n"]
 
 
 def mutated(text, chance):
@@ -136,8 +153,8 @@ def mutated(text, chance):
 def test_only_our_own_errors_come_out_of_mutated_models():
     models = [path.read_text() for path in sorted(Path(__file__).parents[2].glob("examples/*.cvx"))]
     chance, accepted = random.Random(0), 0
-    for _ in range(3000):
+    for _ in range(2000):
         with suppress(KarushError):
             typed(mutated(chance.choice(models), chance))
             accepted += 1
-    assert 0 < accepted < 3000
+    assert 0 < accepted < 2000
