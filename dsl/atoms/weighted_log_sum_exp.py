@@ -16,7 +16,7 @@ from karush.dsl.nodes import Node, Shape
 from karush.dsl.problem import Constraint
 from karush.dsl.properties import Facts, Monotonicity
 from karush.errors import DataError
-from karush.function import Array, Cones, Function
+from karush.function import Array, Cones, Function, Hessian
 
 
 class WeightedMaximum(SmoothMaximum):
@@ -45,6 +45,9 @@ class WeightedMaximum(SmoothMaximum):
 
     def gradient(self, z: Array) -> Array:
         return super().gradient(self.shifted(z))
+
+    def expansion(self, z: Array) -> tuple[Array, Array, Hessian]:
+        return super().expansion(self.shifted(z))
 
     def conjugate(self, u: Array) -> tuple[Array, Array]:
         counts, offsets = self.laid_out(u.shape)
