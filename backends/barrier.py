@@ -25,7 +25,8 @@ from karush.backends.run import Run
 from karush.errors import BackendError
 from karush.function import Array
 
-OPTIONS = {"growth": 20.0}  # mu is divided by this after each centring
+# mu, the weight of the barrier, is divided by `growth` after each centring. A large first mu shows more of the path.
+OPTIONS = {"growth": 20.0, "mu": None}
 
 NEWTON_STEPS = 80  # in one centring
 CENTRED = 1e-7  # the squared Newton decrement at which a centring ends
@@ -181,6 +182,8 @@ def solve(program: Program, run: Run) -> str | None:
     growth = run.settings.options["growth"]
     if not (isinstance(growth, int | float) and 1 < growth < np.inf):
         raise BackendError(f"The option growth must be a number above 1, not {growth!r}.")
+    if (mu := run.settings.options["mu"]) is not None and not (isinstance(mu, int | float) and 0 < mu < np.inf):
+        raise BackendError(f"The option mu must be a positive number, not {mu!r}.")
     try:
         formulation = Formulation(program)
     except NoConeForm:
@@ -200,6 +203,7 @@ def solve(program: Program, run: Run) -> str | None:
 
 def _follow(path: Path, formulation: Formulation, scaling: Scaling, run: Run) -> str | None:
     path.is_phase_one, failures = False, 0
+    path.mu = (run.settings.options["mu"] or 0.0) * scaling.worth or path.mu
     while path.mu > LEAST_MU and failures < 2:
         decrement = path.centre(run)
         x, value, gap = scaling.primal(path.x), path.value(), path.mu * path.cones.degree

@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from karush.backends.linalg.curvature import Curvature, diagonal_or_form, stiffness_of
+from karush.backends.linalg.curvature import Curvature, diagonal_or_form, stiffness_of, weighted
 from karush.backends.program import Affine, Program, Term
-from karush.function import Array
+from karush.function import Array, Hessian
 
 # A point is on the edge of a domain if a step outwards of this share of its distance from the centre leaves it.
 EDGE = 1e-14
@@ -35,6 +35,16 @@ def square_weights(term: Term) -> Array:
     """h such that a sum of squares is h . z^2 / 2."""
     assert term.function.piecewise is not None
     return term.weight / term.function.piecewise.softness
+
+
+def has_cusp(term: Term) -> bool:
+    """Whether its curvature is infinite at zero, as that of |z|^1.5 is, although zero is inside its domain."""
+    return 1 < (term.function.degree or 0) < 2 and not term.function.has_domain
+
+
+def _off_zero(z: Array) -> Array:
+    """Infinite curvature would hold an entry at zero for ever, so there it is read at the size of the others."""
+    return z if z.all() else np.where(z != 0, z, np.abs(z).mean() or 1.0)
 
 
 class Smooth:
@@ -90,11 +100,15 @@ class Point:
         self.products = products
 
     @cached_property
+    def _expanded(self) -> list[tuple[Term, Array, tuple[Array, Array, Hessian] | None]]:
+        return [(term, z, term.function.expansion(z)) for term, z in self.grouped]
+
+    @cached_property
     def value(self) -> float:
         program = self.smooth.program
         total = program.linear @ self.x + program.constant
-        for term, z in self.grouped:
-            total += term.weight @ term.function.value(z)
+        for term, z, known in self._expanded:
+            total += term.weight @ (known[0] if known else term.function.value(z))
         for z, product in zip(self.arguments[len(self.grouped) :], self.products):
             total += z @ product / 2
         return float(total) if total == total else np.inf
@@ -102,7 +116,8 @@ class Point:
     @cached_property
     def slopes(self) -> list[Array]:
         """The gradient with respect to each argument."""
-        return [(term.weight[:, None] * term.function.gradient(z)).ravel() for term, z in self.grouped] + self.products
+        gradients = [known[1] if known else term.function.gradient(z) for term, z, known in self._expanded]
+        return [weighted(term.weight, own).ravel() for term, own in zip(self.smooth.terms, gradients)] + self.products
 
     @cached_property
     def gradient(self) -> Array:
@@ -113,10 +128,10 @@ class Point:
 
     @cached_property
     def curvatures(self) -> list[Curvature]:
-        found = [
-            Curvature(term.argument.matrix, stiffness_of(term.function.hessian(z), term.weight, z.shape[1]))
-            for term, z in self.grouped
-        ]
+        found = []
+        for term, z, known in self._expanded:
+            hessian = known[2] if known else term.function.hessian(_off_zero(z) if has_cusp(term) else z)
+            found.append(Curvature(term.argument.matrix, stiffness_of(hessian, term.weight, z.shape[1])))
         return found + [Curvature(q.argument.matrix, diagonal_or_form(q.form)) for q in self.smooth.quadratics]
 
     def hessian_times(self, v: Array) -> Array:

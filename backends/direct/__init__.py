@@ -22,8 +22,7 @@ PASSES = 30  # over each row's numbers in an iteration
 def refusal(program: Program) -> str | None:
     if any(constraint.kind == "semidefinite" for constraint in program.constraints):
         return "it has a semidefinite constraint"
-    terms = [*program.terms, *(term for constraint in program.constraints for term in constraint.terms)]
-    if not all(term.function.smooth or term.function.piecewise for term in terms):
+    if not all(term.function.smooth or term.function.piecewise for term in program.all_terms):
         return "it has a term that is neither smooth nor piecewise linear"
     return None
 

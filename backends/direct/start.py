@@ -36,8 +36,9 @@ def _spread(units: Array, matrix: Operator, offset: Array) -> Array:
 
 def variable_units(program: Program) -> Array:
     """A guess at the size of each entry of x: from the constants in its rows, or else from its neighbours there."""
-    terms = [*program.terms, *(term for constraint in program.constraints for term in constraint.terms)]
-    affines = [piece.argument for piece in (*terms, *program.quadratics)] + [c.affine for c in program.constraints]
+    affines = [piece.argument for piece in (*program.all_terms, *program.quadratics)] + [
+        c.affine for c in program.constraints
+    ]
     rows = [_thinned(affine) for affine in affines if affine.matrix.parts]
     units = np.zeros(program.size)
     for matrix, offset in rows:
@@ -121,12 +122,18 @@ def _centre(kink: Kink, state: State, product: float) -> None:
         state.z[place] = product / state.s[place]
 
 
+def _is_odd_power(term: Term) -> bool:
+    return (term.function.degree or 0) > 1 and term.function.piecewise is None and not term.argument.offset.any()
+
+
 def first_state(program: Program) -> State:
     needs_units = program.is_bounded or program.constraints or not all(t.argument.offset.any() for t in program.terms)
     units = variable_units(program) if needs_units else np.zeros(program.size)
     width = program.upper - program.lower
+    # The curvature of a power is zero or infinite at the origin.
+    centre = units if any(map(_is_odd_power, program.all_terms)) else 0.0
     margin = np.minimum(units, width / 2)
-    state = State(program, np.clip(0.0, program.lower + margin, program.upper - margin))
+    state = State(program, np.clip(centre, program.lower + margin, program.upper - margin))
     units = np.where(width > 0, np.minimum(units, width), units)
     total = _objective_range(state, units)
     product, bounds = total / max(1, state.count), state.bounds

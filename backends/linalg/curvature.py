@@ -23,24 +23,25 @@ class Curvature(NamedTuple):
         return self.stiffness * move if isinstance(self.stiffness, np.ndarray) else self.stiffness @ move
 
 
+def weighted(weight: Array, rows: Array) -> Array:
+    """Each row times its weight. Short rows broadcast slowly, so equal weights are worth looking for."""
+    if rows.shape[1] > 1 and weight.min() == weight.max():
+        return rows if weight[0] == 1 else weight[0] * rows
+    return weight[:, None] * rows
+
+
 class GroupHessian(Operator):
     """The block-diagonal Hessian of weight . f(Z), for a function of several entries."""
 
     def __init__(self, hessian: Hessian, weight: Array, width: int) -> None:
-        column = weight[:, None]
-        self.hessian = Hessian(
-            None if hessian.diagonal is None else column * hessian.diagonal,
-            None if hessian.downdate is None else np.sqrt(column) * hessian.downdate,
-            None if hessian.blocks is None else column[:, :, None] * hessian.blocks,
-            None if hessian.congruence is None else np.sqrt(weight[0]) * hessian.congruence,
-        )
+        self.hessian, self.weight = hessian, weight
         self.groups, self.width = len(weight), width
         self.shape = (self.groups * width,) * 2
 
     def __matmul__(self, v: Array) -> Array:
         if v.ndim == 2:
             return np.array([self @ column for column in v.T]).T
-        return self.hessian.apply(v.reshape(self.groups, self.width)).ravel()
+        return weighted(self.weight, self.hessian.apply(v.reshape(self.groups, self.width))).ravel()
 
     @property
     def T(self) -> Operator:
@@ -58,7 +59,9 @@ class GroupHessian(Operator):
         if hessian.congruence is not None:
             blocks += np.kron(hessian.congruence, hessian.congruence)
         positions = np.arange(self.groups + 1)
-        return scipy.sparse.bsr_array((blocks, positions[:-1], positions), self.shape).tocsr()
+        return scipy.sparse.bsr_array(
+            (self.weight[:, None, None] * blocks, positions[:-1], positions), self.shape
+        ).tocsr()
 
     def diagonal(self) -> Array:
         hessian, total = self.hessian, np.zeros((self.groups, self.width))
@@ -70,16 +73,16 @@ class GroupHessian(Operator):
             total += np.einsum("gww->gw", hessian.blocks)
         if hessian.congruence is not None:
             total += np.outer(hessian.congruence.diagonal(), hessian.congruence.diagonal()).ravel()
-        return np.maximum(total.ravel(), 0.0)
+        return np.maximum(weighted(self.weight, total).ravel(), 0.0)
 
     def total(self) -> Array:
         """The sum of the blocks, but for a congruence."""
         hessian, total = self.hessian, np.zeros((self.width, self.width))
         if hessian.diagonal is not None:
-            total += np.diag(np.ones(self.groups) @ hessian.diagonal)
+            total += np.diag(self.weight @ hessian.diagonal)
         if hessian.downdate is not None:
-            total -= hessian.downdate.T @ hessian.downdate
-        return total if hessian.blocks is None else total + hessian.blocks.sum(axis=0)
+            total -= hessian.downdate.T @ weighted(self.weight, hessian.downdate)
+        return total if hessian.blocks is None else total + np.tensordot(self.weight, hessian.blocks, 1)
 
     @property
     def entries(self) -> int:

@@ -7,7 +7,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -17,6 +17,7 @@ from karush.backends.linalg.factor import saddle_solver
 from karush.backends.linalg.gram import Cache, cross, gram, sandwich
 from karush.backends.linalg.layout import Layout
 from karush.backends.operators import Operator, to_dense
+from karush.backends.operators.base import CHUNK_ENTRIES, gram_chunk
 from karush.function import Array
 
 # An eliminated variable with no curvature of its own is given this share of what it has through the kept rows.
@@ -53,18 +54,36 @@ class Packing:
         on_diagonal = matrix.reshape(-1)[:: self.size + 1]
         on_diagonal += self.gather(diagonal)
         for piece in pieces:
-            parts, stiffness = self.parts(piece), piece.stiffness
-            assert stiffness is not None
-            for position, (place, part) in enumerate(parts):
-                if isinstance(stiffness, np.ndarray) and part.is_selection:
-                    on_diagonal[place] += part.gram_diagonal(stiffness)
-                else:
-                    matrix[place, place] += sandwich(part, stiffness, cache)
-                for other_place, other in parts[:position]:
-                    block = cross(part, stiffness, other)
-                    matrix[place, other_place] += block
-                    matrix[other_place, place] += block.T
+            for chunk in _without_idle_rows(piece):
+                self._add(chunk, matrix, on_diagonal, cache if chunk is piece else {})
         return matrix
+
+    def _add(self, piece: Curvature, matrix: Array, on_diagonal: Array, cache: Cache) -> None:
+        parts, stiffness = self.parts(piece), piece.stiffness
+        assert stiffness is not None
+        for position, (place, part) in enumerate(parts):
+            if isinstance(stiffness, np.ndarray) and part.is_selection:
+                on_diagonal[place] += part.gram_diagonal(stiffness)
+            else:
+                matrix[place, place] += sandwich(part, stiffness, cache)
+            for other_place, other in parts[:position]:
+                block = cross(part, stiffness, other)
+                matrix[place, other_place] += block
+                matrix[other_place, place] += block.T
+
+
+def _without_idle_rows(piece: Curvature) -> Iterator[Curvature]:
+    """The piece; or, where most of its rows have no stiffness, the others a chunk at a time."""
+    matrix, stiffness = piece
+    if matrix.work > CHUNK_ENTRIES and isinstance(stiffness, np.ndarray):
+        used = np.flatnonzero(stiffness != 0)
+        if len(used) < len(stiffness) / 2 and matrix.rows(used[:1]):
+            step = 2 * gram_chunk(len(used), matrix.work // len(stiffness))
+            for start in range(0, len(used), step):
+                chosen = used[start : start + step]
+                yield Curvature(matrix.rows(chosen) or matrix, stiffness[chosen])
+            return
+    yield piece
 
 
 class DenseFactors:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.backends.linalg.curvature import Curvature
-from karush.backends.operators import Diagonal, Matrix, Operator, Window
+from karush.backends.operators import Blocks, Diagonal, Kronecker, Matrix, Operator, Product, Window
 
 # Seconds for each of these.
 MULTIPLICATION = 5e-11  # in a product of dense matrices
@@ -40,9 +40,21 @@ def is_diagonal(piece: Curvature) -> bool:
     return isinstance(piece.stiffness, np.ndarray)
 
 
+def _reads(operator: Operator) -> float:
+    """A product's work, allowing for data that is read once to multiply several columns."""
+    match operator:
+        case Blocks():
+            return sum(_reads(part) for _, part in operator.parts)
+        case Product():
+            return _reads(operator.outer) + _reads(operator.inner)
+        case Kronecker() if operator.left.entries == operator.left.shape[0] * operator.left.shape[1]:
+            return operator.left.entries + operator.work * MULTIPLICATION / READ
+    return operator.work
+
+
 def product_seconds(pieces: Sequence[Curvature]) -> float:
     """To multiply a vector by every piece's matrix once."""
-    return sum(CALL + READ * piece.matrix.work + ENTRY * piece.matrix.shape[0] for piece in pieces)
+    return sum(CALL + READ * (_reads(piece.matrix) + piece.matrix.shape[0]) for piece in pieces)
 
 
 def gram_seconds(operator: Operator) -> float:

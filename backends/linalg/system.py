@@ -40,11 +40,9 @@ class Solution(NamedTuple):
 def outline(program: Program) -> list[Curvature]:
     """Pieces with the structure of a Program's Newton matrix, for estimates. Their values mean nothing."""
     pieces = [Curvature(q.argument.matrix, diagonal_or_form(q.form)) for q in program.quadratics]
-    terms = list(program.terms)
     for constraint in program.constraints:
-        terms += constraint.terms
         pieces.append(Curvature(constraint.affine.matrix, None if constraint.kind == "equality" else ANY_DIAGONAL))
-    for term in terms:
+    for term in program.all_terms:
         form = ANY_DIAGONAL if term.width == 1 else GroupHessian(Hessian(), term.weight, term.width)
         pieces.append(Curvature(term.argument.matrix, form))
     return pieces
@@ -89,10 +87,14 @@ class NewtonSystem:
         assert isinstance(self.factors, DenseFactors) and isinstance(self.factors.reduced, Cholesky)
         return self.factors.reduced
 
-    def factor(self, diagonal: Array, pieces: Sequence[Curvature], shift: float = LEAST_SHIFT) -> None:
+    def factor(
+        self, diagonal: Array, pieces: Sequence[Curvature], shift: float = LEAST_SHIFT, is_alike: bool = False
+    ) -> None:
+        """If the matrix `is_alike` to the last one, their preconditioner is the same."""
         self.diagonal, self.pieces, self.shift = diagonal, pieces, shift
         if self.is_iterative:
-            self.precondition = preconditioner(diagonal, pieces, self.cache)
+            if not is_alike:
+                self.precondition = preconditioner(diagonal, pieces, self.cache)
             return
         self.compliance = np.zeros(self.rows[-1].stop if self.rows else 0)
         for rows, position in zip(self.rows, self.layout.kept):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from karush.backends.linalg.layout import ENTRY, product_seconds
 from karush.backends.linalg.system import outline, plan
 from karush.backends.newton import ball, damped, least_squares
+from karush.backends.newton.hessians import ROWS_PER_COLUMN
 from karush.backends.program import Program
 from karush.backends.run import Run
 from karush.backends.smooth import is_square
@@ -12,7 +13,7 @@ from karush.backends.smooth import is_square
 # With `exact`, every step factors the true Hessian and backtracks from a full step, as in the textbook.
 OPTIONS = {"exact": False}
 
-EXPECTED_ITERATIONS = 8
+EXPECTED_ITERATIONS = 6
 EXPECTED_FACTORISATIONS = 5
 OVERHEAD = 1.5e-4  # seconds of Python in an iteration
 
@@ -39,7 +40,13 @@ def cost(program: Program, tol: float) -> float:
     if _is_quadratic(program):
         return min(layout.seconds, 4 * iterating) + 2 * products
     products += 10 * ENTRY * sum(term.argument.rows for term in program.terms)
-    return EXPECTED_ITERATIONS * products + EXPECTED_FACTORISATIONS * min(layout.seconds, iterating)
+    factoring = EXPECTED_FACTORISATIONS * layout.seconds
+    if not layout.kept and all(term.width == 1 for term in program.terms):
+        tallest = max(term.groups for term in program.terms)
+        factoring = min(
+            factoring, max(EXPECTED_ITERATIONS * products / 2, factoring * ROWS_PER_COLUMN * program.size / tallest)
+        )
+    return EXPECTED_ITERATIONS * products + min(factoring, iterating)
 
 
 def solve(program: Program, run: Run) -> str | None:

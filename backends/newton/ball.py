@@ -23,6 +23,7 @@ ROUNDS = 3  # each starts from the true gradient at the point that the last one 
 TRIALS = 40
 NEAR_SURFACE = 1e-7  # from here one step along the tangent reaches the surface to rounding
 SHIFT = 1e-14
+IDLE = 1e-2  # a multiplier that adds less than this share of the tolerance to the gap
 
 
 class Ball(NamedTuple):
@@ -66,8 +67,10 @@ def _search(program: Program, ball: Ball, centre: Array, multiplier: float, run:
         x, z = centre + step, at_centre + moves[-1]
         length = float(z @ (ball.weights * z)) ** 0.5
         excess = length / ball.radius - 1
-        is_inside = excess <= 0 and not multiplier
-        run.record(x, point.along(step, moves[:-1]).at(1.0).value, 0.0 if is_inside else abs(excess), 1.0)
+        value = point.along(step, moves[:-1]).at(1.0).value
+        # At a deficient rank, noise in the null space can reach the surface although the ball does not bind.
+        is_inside = excess <= 0 and multiplier * ball.radius**2 <= IDLE * run.settings.tol * abs(point.value)
+        run.record(x, value, 0.0 if is_inside else abs(excess), 1.0)
         if is_inside:
             break
         tangent, turns, _ = system.solve(zeros, [*(None for _ in point.slopes), ball.weights * z])

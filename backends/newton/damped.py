@@ -135,7 +135,9 @@ def _accuracy(newton: Newton, progress: Progress) -> float:
 
 
 def _worth_offering(newton: Newton, progress: Progress, accuracy: float) -> Candidate | None:
-    left = progress.error * (accuracy if newton.hessians.is_constant else progress.rate)
+    # With true Hessians the rate itself squares at each step.
+    rate = progress.rate ** (2 if newton.hessians.is_exact and not newton.system.is_iterative else 1)
+    left = progress.error * (accuracy if newton.hessians.is_constant else rate)
     if progress.is_stuck or (newton.is_feasible and left <= progress.tol):
         return newton.candidate()
     if newton.ridge and newton.ridge_gap() <= progress.tol:

@@ -16,6 +16,7 @@ ROWS_PER_COLUMN = 12  # the least in a sample; each step then cuts the error to 
 SAMPLE_GROWTH = 3
 SLOW = 0.5  # a step that leaves this share of the error was a poor one
 FAST = 0.2
+NEARLY_FULL = 0.05  # after a step this near to 1, the quadratic model was a good one
 SETTLED = 0.03  # the relative change in curvature below which the last factorisation will do
 
 
@@ -54,8 +55,9 @@ class Hessians:
                 self.share, self.least_rows = SAMPLE_GROWTH * self.share, SAMPLE_GROWTH * self.least_rows
             pieces = [self._sample(piece) for piece in pieces]
             self.is_sampled = any(piece is not whole for piece, whole in zip(pieces, point.curvatures))
+        is_alike = self.factored is not None and abs(step - 1) < NEARLY_FULL
         self.factored = point.curvatures
-        self.system.factor(self.zeros, [*pieces, *equalities], SHIFT)
+        self.system.factor(self.zeros, [*pieces, *equalities], SHIFT, is_alike)
 
     def _sample(self, piece: Curvature) -> Curvature:
         rows, stiffness = piece.matrix.shape[0], piece.stiffness

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cached_property, reduce
 from operator import iadd
 from typing import Any
@@ -35,6 +34,11 @@ def _is_one(scale: float | Array) -> bool:
 def row_chunks(rows: int, columns: int) -> list[slice]:
     step = max(1, CHUNK_ENTRIES // max(1, columns))
     return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def gram_chunk(rows: int, columns: int) -> int:
+    """How many rows to take at a time: enough that adding up the pieces' Gram matrices costs little."""
+    return max(CHUNK_ENTRIES // max(1, columns), min(4 * columns, rows // 4 + 1))
 
 
 def _own_product(matrix: Array) -> Array:
@@ -142,21 +146,10 @@ class Matrix(Operator):
             return _own_product(self.array * np.sqrt(weights)[:, None])
         if weights.min() == weights.max() and self.array.flags.forc:
             return weights[0] * _own_product(self.array)
-        return reduce(iadd, map(_own_product, self._weighted_chunks(weights)))
-
-    def _weighted_chunks(self, weights: Array) -> Iterator[Array]:
-        """The rows times the roots of their weights. Rows of weight zero are left out, if they are many."""
         rows, columns = self.shape
-        step = max(CHUNK_ENTRIES // columns, min(4 * columns, rows // 4 + 1))
-        used = np.flatnonzero(weights != 0)
-        if 0 < len(used) < rows / 2:
-            for start in range(0, len(used), step):
-                chosen = used[start : start + step]
-                chunk = self.array[chosen] if self.array.flags.c_contiguous else self.array.T[:, chosen].T
-                yield chunk * np.sqrt(weights[chosen])[:, None]
-        else:
-            for start in range(0, rows, step):
-                yield self.array[start : start + step] * np.sqrt(weights[start : start + step])[:, None]
+        step, roots = gram_chunk(rows, columns), np.sqrt(weights)[:, None]
+        pieces = (self.array[start : start + step] * roots[start : start + step] for start in range(0, rows, step))
+        return reduce(iadd, map(_own_product, pieces))
 
     def _sparse_gram(self, weights: Array) -> Any:
         if self.gram_work < max(COMPILED_FROM, self.shape[1] ** 2 / 8):
@@ -184,7 +177,11 @@ class Matrix(Operator):
         return scipy.sparse.csc_array((matrix.data**2, matrix.indices, matrix.indptr), self.shape[::-1])
 
     def rows(self, indices: Array) -> Operator:
-        return Matrix((self._by_rows if self.is_sparse else self.array)[indices])
+        if self.is_sparse:
+            return Matrix(self._by_rows[indices])
+        if self.array.flags.f_contiguous:
+            return Matrix(self.array.T.take(indices, axis=1).T)
+        return Matrix(self.array.take(indices, axis=0) if self.array.flags.c_contiguous else self.array[indices])
 
     @cached_property
     def is_selection(self) -> bool:

@@ -12,8 +12,6 @@ from karush.function import Array
 def _add_pairs(starts: Array, indices: Array, data: Array, weights: Array, half: Array) -> None:
     # Unsigned positions spare the compiled loop its test for negative ones.
     for row in range(len(weights)):
-        if weights[row] == 0:
-            continue
         end = np.uint64(starts[row + 1])
         for first in range(np.uint64(starts[row]), end):
             scaled, target = weights[row] * data[first], half[np.uint64(indices[first])]
