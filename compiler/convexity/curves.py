@@ -11,7 +11,8 @@ import numpy as np
 import sympy
 
 from karush.compiler.convexity.formula_signs import Box, SignProver, enclosure, inner_point, value_at
-from karush.compiler.convexity.intervals import Interval
+from karush.compiler.convexity.intervals import ANYTHING, Interval
+from karush.compiler.convexity.needs import Needs, together
 from karush.compiler.convexity.prover import CONVEX, Attempt
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.rewriting.forms import (
@@ -39,7 +40,10 @@ from karush.dsl.atoms.hypot import Hypot
 from karush.dsl.nodes import Node, Number, Symbol, transform, walk
 from karush.dsl.properties import Monotonicity, Sign
 
-MOST_OPERANDS, MOST_NODES = 3, 60
+MOST_OPERANDS, MOST_ATOMS, MOST_NODES = 3, 8, 60
+# The search stops after this many costly proofs have come to nothing.
+FAILED_CURVES = 12
+POSITIVE = Interval.of_sign(Sign.POSITIVE)
 SAMPLES = 500
 CLEAR_GAP = 1e-7  # beyond what rounding explains, relative to the values compared
 
@@ -146,9 +150,18 @@ def _is_refuted(body: Node, box: Box, width: int) -> bool:
         return bool(np.any(2 * middle - first - last > CLEAR_GAP * (1 + np.abs(first) + np.abs(last))))
 
 
+def _minor(matrix: sympy.Matrix, rows: list[int], columns: list[int]) -> sympy.Expr:
+    """By cofactors: SymPy's determinant multiplies everything out."""
+    terms = (
+        (-1) ** k * matrix[rows[0], column] * _minor(matrix, rows[1:], columns[:k] + columns[k + 1 :])
+        for k, column in enumerate(columns)
+    )
+    return sympy.Add(*terms) if rows else sympy.S.One
+
+
 def _is_semidefinite(hessian: sympy.Matrix, box: Box) -> bool:
     subsets = (list(rows) for count in range(hessian.rows) for rows in combinations(range(hessian.rows), count + 1))
-    minors = (hessian.extract(rows, rows).det(method="berkowitz") for rows in subsets)
+    minors = (_minor(hessian, rows, rows) for rows in subsets)
     return all(Sign.NONNEGATIVE in SignProver().sign(minor, box) for minor in minors)
 
 
@@ -163,9 +176,17 @@ def _end(place: float, symbol: sympy.Symbol, guards: list[sympy.Expr], box: Box,
 
 
 def _proved(template: Template, box: Box, attempt: Attempt) -> Curve | None:
+    if attempt.prover.failed_curves >= FAILED_CURVES:
+        return None
     symbols = list(box)[: len(template.operands)]
     if _is_refuted(template.body if attempt.wanted is CONVEX else -template.body, box, len(symbols)):
         return None
+    found = _by_calculus(template, box, symbols, attempt)
+    attempt.prover.failed_curves += found is None
+    return found
+
+
+def _by_calculus(template: Template, box: Box, symbols: list[sympy.Symbol], attempt: Attempt) -> Curve | None:
     box = _within_domain(template, box, symbols[0]) if len(symbols) == 1 else box
     guards = [(scalar_formula(guard), is_positive) for guard, is_positive in _guards(template.body)]
     formula = scalar_formula(template.body)
@@ -186,28 +207,37 @@ def _proved(template: Template, box: Box, attempt: Attempt) -> Curve | None:
     return Curve(*template.arguments, body=template.body, ends=ends, bends=attempt.wanted, trend=trend)
 
 
-def _boxes(template: Template, attempt: Attempt) -> Iterator[tuple[Box, list[Node]]]:
-    """The box that the facts give, and then the smaller ones that positive data would give."""
+def _suppositions(template: Template, attempt: Attempt) -> Iterator[dict[Node, Interval]]:
+    """Ranges to try for the arguments: first none, and then those that conditions on the data could give."""
     facts, width = attempt.prover.facts, len(template.operands)
-    unsigned = [data for data in template.arguments[width:] if Sign.NONZERO not in facts.sign(data)]
-    unsigned_operands = [operand for operand in template.operands if not facts.sign(operand).weak]
-    for supposed in dict.fromkeys([(), tuple(unsigned), (*unsigned, *unsigned_operands)]):
-        if any(attempt.prover.finder.sign(node, _supposed_sign(node)) is None for node in supposed):
-            continue
+    yield {}
+    data = {node: POSITIVE for node in template.arguments[width:] if Sign.NONZERO not in facts.sign(node)}
+    operands = {node: Interval(0.0) for node in template.operands if not facts.sign(node).weak}
+    yield from filter(None, (data, operands and data | operands))
+    exponents = {part.args[1] for part in walk(template.body) if isinstance(part, Power)}
+    named = [node for index, node in enumerate(template.arguments) if index >= width and slot(index) in exponents]
+    for interval in (Interval(1.0), Interval(0.0, 1.0)) if named else ():
+        yield data | operands | dict.fromkeys(named, interval)
+
+
+def _boxes(template: Template, attempt: Attempt) -> Iterator[tuple[Box, Needs]]:
+    """Each box worth trying, with the conditions under which the arguments keep to it."""
+    facts, finder = attempt.prover.facts, attempt.prover.finder
+    for supposed in _suppositions(template, attempt):
+        needs = together(finder.within(node, interval) for node, interval in supposed.items())
         box = {}
         for index, argument in enumerate(template.arguments):
-            limits = facts.limits(argument).meet(
-                Interval.of_sign(Sign.POSITIVE if argument in supposed else Sign.UNKNOWN)
-            )
-            box[scalar_formula(slot(index))] = Interval(*limits[:2], True, True) if index < width else limits
-        yield box, list(supposed)
-
-
-def _supposed_sign(node: Node) -> Sign:
-    return Sign.NONNEGATIVE if node.variables else Sign.POSITIVE
+            limits = facts.limits(argument).meet(supposed.get(argument, ANYTHING))
+            is_operand = index < len(template.operands)
+            box[scalar_formula(slot(index))] = Interval(*limits[:2], True, True) if is_operand else limits
+        if needs is not None:
+            yield box, needs
 
 
 def curve(node: Node, attempt: Attempt) -> Curve | None:
+    parts = [part for part in walk(node) if part.variables and type(part) in SMOOTH and not is_affine(part)]
+    if len(parts) > MOST_NODES or sum(isinstance(part, Atom) for part in parts) > MOST_ATOMS:
+        return None
     absolutes = {part.args[0]: part for part in walk(node) if isinstance(part, Abs) and part.variables}
 
     def in_absolutes(part: Node) -> Node:
@@ -219,10 +249,9 @@ def curve(node: Node, attempt: Attempt) -> Curve | None:
         template = Template(uniform, operands)
         if not template.is_usable or is_affine(template.body) or len(list(walk(template.body))) > MOST_NODES:
             continue
-        for box, supposed in _boxes(template, attempt):
+        for box, needs in _boxes(template, attempt):
             if found := _proved(template, box, attempt):
-                for data in supposed:
-                    attempt.grant(_supposed_sign(data), data)
+                attempt.accept(needs)
                 _settle_domains(node, attempt)
                 return found
     return None
@@ -252,7 +281,8 @@ def smooth_terms(node: Node, attempt: Attempt) -> Node | None:
             others.append(weighted(weight, term))
             continue
         linked = [group for group in groups if group.variables & term.variables]
-        groups = [*(group for group in groups if group not in linked), added([*linked, weighted(weight, term)])]
+        members = [member for group in linked for member in (group.args if isinstance(group, Add) else [group])]
+        groups = [*(group for group in groups if not group.variables & term.variables), added([*members, weighted(weight, term)])]
     curves = [
         curve(group, attempt) if isinstance(group, Add) and not attempt.is_proved(group, attempt.wanted) else None
         for group in groups
@@ -267,11 +297,11 @@ def conjugate_of_curve(node: Node, attempt: Attempt) -> Node | None:
         return None
     point = Symbol("(argument)", is_variable=True)  # no model can hold this name
     template = Template(node.formula_at(point), [point])
-    interval = {scalar_formula(slot(0)): Interval(*node.options["ends"], True, True)}
-    for box, supposed in _boxes(template, attempt):
+    low, high = node.options["ends"]
+    interval = {scalar_formula(slot(0)): Interval(low, high, True, True)}
+    for box, needs in _boxes(template, attempt):
         curve = _proved(template, box | interval, attempt)
         if curve and tuple(end.place for end in curve.options["ends"][0]) == node.options["ends"]:
-            for data in supposed:
-                attempt.grant(_supposed_sign(data), data)
+            attempt.accept(needs)
             return CurveConjugate(*node.args, span=node.span, **node.options | {"is_proved": True})
     return None
