@@ -41,8 +41,8 @@ from karush.dsl.nodes import Node, Number, Symbol, transform, walk
 from karush.dsl.properties import Monotonicity, Sign
 
 MOST_OPERANDS, MOST_ATOMS, MOST_NODES = 3, 8, 60
-# The search stops after this many costly proofs have come to nothing.
-FAILED_CURVES = 12
+# The search stops once this much effort has come to nothing, in units of one refutation by sampling.
+MOST_WASTED_EFFORT, COST_OF_CALCULUS = 300, 25
 POSITIVE = Interval.of_sign(Sign.POSITIVE)
 SAMPLES = 500
 CLEAR_GAP = 1e-7  # beyond what rounding explains, relative to the values compared
@@ -176,13 +176,12 @@ def _end(place: float, symbol: sympy.Symbol, guards: list[sympy.Expr], box: Box,
 
 
 def _proved(template: Template, box: Box, attempt: Attempt) -> Curve | None:
-    if attempt.prover.failed_curves >= FAILED_CURVES:
-        return None
     symbols = list(box)[: len(template.operands)]
     if _is_refuted(template.body if attempt.wanted is CONVEX else -template.body, box, len(symbols)):
+        attempt.prover.wasted_effort += 1
         return None
     found = _by_calculus(template, box, symbols, attempt)
-    attempt.prover.failed_curves += found is None
+    attempt.prover.wasted_effort += 0 if found else COST_OF_CALCULUS
     return found
 
 
@@ -235,8 +234,10 @@ def _boxes(template: Template, attempt: Attempt) -> Iterator[tuple[Box, Needs]]:
 
 
 def curve(node: Node, attempt: Attempt) -> Curve | None:
+    if attempt.prover.wasted_effort >= MOST_WASTED_EFFORT:
+        return None
     parts = [part for part in walk(node) if part.variables and type(part) in SMOOTH and not is_affine(part)]
-    if len(parts) > MOST_NODES or sum(isinstance(part, Atom) for part in parts) > MOST_ATOMS:
+    if len(parts) > MOST_NODES or sum(isinstance(part, Atom | Div) for part in parts) > MOST_ATOMS:
         return None
     absolutes = {part.args[0]: part for part in walk(node) if isinstance(part, Abs) and part.variables}
 
@@ -282,7 +283,10 @@ def smooth_terms(node: Node, attempt: Attempt) -> Node | None:
             continue
         linked = [group for group in groups if group.variables & term.variables]
         members = [member for group in linked for member in (group.args if isinstance(group, Add) else [group])]
-        groups = [*(group for group in groups if not group.variables & term.variables), added([*members, weighted(weight, term)])]
+        groups = [
+            *(group for group in groups if not group.variables & term.variables),
+            added([*members, weighted(weight, term)]),
+        ]
     curves = [
         curve(group, attempt) if isinstance(group, Add) and not attempt.is_proved(group, attempt.wanted) else None
         for group in groups

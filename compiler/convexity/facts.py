@@ -29,6 +29,7 @@ from karush.errors import ShapeError
 
 # Bounds pass along a chain of constraints (x >= y, y >= z, z >= 0) of at most this length, in any order.
 PROPAGATION_ROUNDS = 3
+MOST_TERMS = 12  # a longer sum gives no bounds on its single terms
 INCREASING: dict[type[Node], Callable[[Any], Any]] = {
     Exp: np.exp,
     Log: np.log,
@@ -149,7 +150,7 @@ class ModelFacts:
         for _ in range(PROPAGATION_ROUNDS):
             before, self._known = dict(self._bounds), {}
             for form, subjects, is_strict in self._inequalities:
-                for term in (subject for subject in subjects if subject in form):
+                for term in (subject for subject in subjects if subject in form and len(form) <= MOST_TERMS):
                     others = self._sum({other: -k for other, k in form.items() if other != term})
                     found = Interval(0.0, inf, is_strict).plus(others).scaled(float(1 / form[term]))
                     if found[:2] != ANYTHING[:2]:

@@ -13,13 +13,14 @@ from typing import TypeAlias
 import numpy as np
 import sympy
 
+from karush.compiler.convexity.factoring import HIGHEST_DEGREE, factored
 from karush.compiler.convexity.intervals import ANYTHING, Interval
 from karush.dsl.properties import Sign
 
 Box: TypeAlias = dict[sympy.Symbol, Interval]
 
 # Limits on the search, which keep a failure quick.
-DEPTH, STEPS, OPERATIONS, DEGREE = 5, 60, 400, 40
+DEPTH, STEPS, OPERATIONS = 5, 40, 1500
 BISECTIONS = 120
 # An end of an interval that is this near zero, but not zero, may be so by rounding.
 ROUNDING = 1e-13
@@ -99,8 +100,8 @@ class SignProver:
         if found.weak or not factor.is_Add:
             return found
         symbols = sorted(factor.free_symbols, key=str)
-        if len(symbols) == 1 and (polynomial := factor.as_poly(*symbols)) and polynomial.domain.is_Numerical:
-            return _of_polynomial(polynomial, box[symbols[0]])
+        if len(symbols) == 1 and _is_expanded_polynomial(factor):
+            return _of_polynomial(sympy.Poly(factor, *symbols), box[symbols[0]])
         if len(symbols) == 1 and not depth and (found := _by_bisection(factor, symbols[0], box[symbols[0]])):
             return found
         return next(filter(None, (self._by_monotony(factor, symbol, box, depth) for symbol in symbols)), Sign.UNKNOWN)
@@ -134,15 +135,10 @@ def _sign_of_limit(formula: sympy.Expr, symbol: sympy.Symbol, infinity: float) -
 
 
 def _factored(formula: sympy.Expr, box: Box) -> sympy.Expr:
-    exponents = (power.exp for power in formula.atoms(sympy.Pow) if power.exp.is_Rational)
-    if any(max(abs(exponent.p), exponent.q) > DEGREE for exponent in exponents):
-        return sympy.factor_terms(formula)
-    positive = {s: sympy.Dummy(positive=True) for s in formula.free_symbols if box[s].sign == Sign.POSITIVE}
-    try:
-        factored = sympy.factor(sympy.together(formula.xreplace(positive)))
-    except sympy.PolynomialError:
-        return formula
-    return factored.xreplace({new: old for old, new in positive.items()})
+    positive = {
+        s: sympy.Dummy(positive=True) for s in sorted(formula.free_symbols, key=str) if box[s].sign == Sign.POSITIVE
+    }
+    return factored(formula.xreplace(positive)).xreplace({new: old for old, new in positive.items()})
 
 
 def _in_exponentials(formula: sympy.Expr, box: Box) -> tuple[sympy.Expr, Box]:
@@ -155,9 +151,12 @@ def _in_exponentials(formula: sympy.Expr, box: Box) -> tuple[sympy.Expr, Box]:
     return formula, box
 
 
+def _is_expanded_polynomial(formula: sympy.Expr) -> bool:
+    powers = (term.as_coeff_Mul(rational=True)[1].as_base_exp() for term in formula.args if not term.is_Rational)
+    return all(base.is_Symbol and power.is_Integer and 0 < power <= HIGHEST_DEGREE for base, power in powers)
+
+
 def _of_polynomial(polynomial: sympy.Poly, interval: Interval) -> Sign:
-    if polynomial.degree() > DEGREE:
-        return Sign.UNKNOWN
     ends = [rational(end) if isfinite(end) else None for end in interval[:2]]
     at_ends = [end is not None and polynomial.eval(end) == 0 for end in ends]
     if polynomial.count_roots(*ends) > sum(at_ends):

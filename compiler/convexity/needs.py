@@ -6,10 +6,12 @@ Each function returns them as a tuple, which is empty if the facts are enough, o
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import isfinite
 from typing import TypeAlias
 
 from karush.compiler.convexity.conditions import Condition, HasSign, IsSemidefinite, IsWhole, Readings
 from karush.compiler.convexity.facts import ModelFacts, common_shape_sum
+from karush.compiler.convexity.intervals import Interval
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.rewriting.forms import Form, fixed, linear_form, remembered, varying
 from karush.compiler.rewriting.polynomials import completed_squares
@@ -67,6 +69,11 @@ class Finder:
             self._signs[node, sign] = None  # facts may lead back to the question
             self._signs[node, sign] = (self._of_data if node.is_constant else self._of_variable)(node, sign)
         return self._signs[node, sign]
+
+    def within(self, node: Node, interval: Interval) -> Needs:
+        low, high, low_is_open, _ = interval
+        above = self.sign(node - low if low else node, Sign.POSITIVE if low_is_open else Sign.NONNEGATIVE)
+        return together([above, self.sign(high - node, Sign.NONNEGATIVE) if isfinite(high) else ()])
 
     def _of_data(self, node: Node, sign: Sign) -> Needs:
         if isinstance(node, Neg):

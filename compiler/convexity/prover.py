@@ -27,7 +27,7 @@ from karush.errors import Span
 
 CONVEX, CONCAVE, AFFINE = Curvature.CONVEX, Curvature.CONCAVE, Curvature.AFFINE
 OPPOSITE = {CONVEX: CONCAVE, CONCAVE: CONVEX, AFFINE: AFFINE}
-# The search gives up after this many rewrites inside one another, or this many that lead nowhere.
+# The search gives up after this many rewrites inside one another, or this many inner ones that lead nowhere.
 NESTED_REWRITES = 12
 FAILED_REWRITES = 2000
 
@@ -86,13 +86,15 @@ class Prover:
         self.finder, self.facts = finder, finder.facts
         self._steps: dict[tuple[Node, Curvature, bool, Span | None], Step] = {}
         self._open: set[tuple[Node, Curvature, bool]] = set()
-        self._nesting = self._failures = 0
+        self._nesting = self._failures = self.wasted_effort = 0
 
     def prove(self, node: Node, wanted: Curvature) -> Step:
-        step = self.search(node, wanted, False)
-        if step.holds or wanted is AFFINE:
-            return step
-        return self.search(node, wanted, True)
+        try:
+            step = self.search(node, wanted, False)
+            return step if step.holds or wanted is AFFINE else self.search(node, wanted, True)
+        except RecursionError:
+            self._open, self._nesting = set(), 0
+            return Attempt(self, wanted).refusal(node, "it is nested too deeply for the rules to follow")
 
     def search(self, node: Node, wanted: Curvature, thorough: bool) -> Step:
         if is_affine(node):
@@ -133,7 +135,7 @@ class Prover:
         for rule in RULES[stage]:
             can_go_on = stage is Stage.ALWAYS or (self._nesting < NESTED_REWRITES and self._failures < FAILED_REWRITES)
             if can_go_on and isinstance(node, rule.kinds) and (step := self._rewrite(rule, node, wanted, thorough)):
-                self._failures += not step.holds
+                self._failures += self._nesting > 0 and not step.holds
                 yield step
 
     def _rewrite(self, rule: Rule, node: Node, wanted: Curvature, thorough: bool) -> Step | None:

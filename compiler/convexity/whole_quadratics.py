@@ -24,7 +24,7 @@ from karush.compiler.rewriting.forms import (
 from karush.compiler.rewriting.quadratic_forms import form_in
 from karush.compiler.rewriting.rules import Stage, rule
 from karush.compiler.rewriting.spellings import power_of_absolute, power_of_norm
-from karush.dsl.algebra import Bilinear, Div, Linear
+from karush.dsl.algebra import Bilinear, Div, Linear, Mul
 from karush.dsl.atoms import Power
 from karush.dsl.atoms.quadratic import ConvexQuadratic
 from karush.dsl.nodes import Node, size_value, transform, walk
@@ -50,7 +50,9 @@ def _could_be_convex(terms: list[Node], attempt: Attempt) -> bool:
     products = [pair for term in terms for pair in _products(term)]
     if len(terms) == len(products) == 1:
         (_, core), *_ = weighted_terms(terms[0])
-        if products[0][0] == products[0][1] or form_in(core):  # the ordinary rules have had their say
+        if (
+            isinstance(core, Mul) or products[0][0] == products[0][1] or form_in(core)
+        ):  # the ordinary rules have had their say
             return False
     helpful = (term for term in terms if not attempt.is_proved(term, OPPOSITE[attempt.wanted], for_all_data=True))
     squared = frozenset().union(*(a.variables & b.variables for term in helpful for a, b in _products(term)))

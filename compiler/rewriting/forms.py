@@ -141,13 +141,9 @@ def negated(node: Node) -> Node:
 def weighted(weight: Node, node: Node) -> Node:
     if value := exact(weight):
         return scaled(value, node)
-    return (
-        negated(weighted(weight.args[0], node))
-        if isinstance(weight, Neg)
-        else weight
-        if node == ONE
-        else Mul(weight, node)
-    )
+    if isinstance(weight, Neg):
+        return negated(weighted(weight.args[0], node))
+    return weight if node == ONE else Mul(weight, node)
 
 
 def added(terms: Iterable[Node]) -> Node:

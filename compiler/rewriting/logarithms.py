@@ -232,10 +232,8 @@ def collect_logarithms(node: Node, context: Context) -> Node | None:
     by_factor: dict[Node, list[Node]] = defaultdict(list)
     others = []
     for weight, term in weighted_terms(node):
-        logs, factor = (
-            sorted(term.args, key=lambda arg: not isinstance(arg, Log)) if isinstance(term, Mul) else (term,) * 2
-        )
-        if isinstance(term, Mul) and isinstance(logs, Log):
+        if isinstance(term, Mul) and any(isinstance(arg, Log) for arg in term.args):
+            factor, logs = sorted(term.args, key=lambda arg: isinstance(arg, Log))
             by_factor[factor].append(weighted(weight, logs))
         else:
             others.append(weighted(weight, term))

@@ -31,6 +31,7 @@ from karush.dsl.atoms.scaled_losses import HuberPerspective, LogSumExpPerspectiv
 from karush.dsl.nodes import Node, Number, walk
 from karush.dsl.properties import Sign
 
+MOST_DISTRIBUTED = 3  # factors in a product that is multiplied out
 PERSPECTIVES: dict[type[Node], type[Node]] = {
     Exp: atoms.ExpPerspective,
     Huber: HuberPerspective,
@@ -187,7 +188,7 @@ def _line(node: Node) -> tuple[Node, Node, Node] | None:
 def distribute(factors: Factors, context: Context) -> Node | None:
     for base, power in factors.items():
         terms = weighted_terms(base)
-        if len(factors) > 1 and power == 1 and len(terms) > 1:
+        if 1 < len(factors) <= MOST_DISTRIBUTED and power == 1 and len(terms) > 1:
             others = product({other: own for other, own in factors.items() if other is not base})
             return added(weighted(weight, weighted(term, others)) for weight, term in terms)
     return None

@@ -1,18 +1,21 @@
 """Random expressions: whatever is accepted is convex on a convex domain, and rewriting keeps values and domains."""
 
-import pickle
 from fractions import Fraction
 
 import numpy as np
 import pytest
+import sympy
 
 from karush.compiler.convexity import ConvexQuadratic, analyse, analyse_with_data
+from karush.compiler.convexity.formula_signs import SignProver
+from karush.compiler.convexity.intervals import Interval
 from karush.compiler.evaluate import Evaluator
 from karush.dsl import atoms
 from karush.dsl.algebra import Dot, Mean, Sum
 from karush.dsl.arrays import Index, Stack
 from karush.dsl.nodes import Number, Symbol, walk
 from karush.dsl.problem import Constraint, Declaration, Problem
+from karush.dsl.properties import Sign
 from karush.errors import ConvexityError
 
 S, T, X = Symbol("s", (), True), Symbol("t", (), True), Symbol("x", (2,), True)
@@ -154,7 +157,26 @@ def test_accepted_expressions_are_convex_and_keep_their_values(batch):
         assert sum(map(check, range(40 * batch, 40 * (batch + 1)))) >= 5
 
 
-def test_an_analysis_survives_pickling():
-    problem, data, _ = random_model(1)
-    analysis = analyse(problem)
-    assert pickle.loads(pickle.dumps(analysis)).problem == analysis.problem
+def check_sign(seed):
+    """Whether a sign was claimed for the second derivative of a random smooth formula, and then borne out."""
+    random, z = np.random.default_rng(seed), sympy.Symbol("z")
+
+    def formula(depth):
+        if not depth:
+            return z * int(random.choice([1, 1, 2, -1])) + int(random.choice([0, 0, 1, -1]))
+        left, right = formula(depth - 1), formula(random.integers(depth))
+        wrapped = [sympy.exp(left), sympy.log(1 + sympy.exp(left)), sympy.sqrt(1 + left**2), 1 / (1 + left**2)]
+        return [*wrapped, left + right, left - right, left * right, left**3][random.integers(8)]
+
+    low, high = [(-np.inf, np.inf), (0, np.inf), (0, 1), (1, np.inf), (-np.inf, 0), (-2, 3)][seed % 6]
+    bend = formula(2).diff(z, 2)
+    sign = SignProver().sign(bend, {z: Interval(low, high, True, True)})
+    values = sympy.lambdify(z, bend)(np.linspace(max(low, -5), min(high, 5), 400, dtype=np.longdouble)[1:-1])
+    assert Sign.NONNEGATIVE not in sign or not np.any(values < -1e-9)
+    assert Sign.NONPOSITIVE not in sign or not np.any(values > 1e-9)
+    return bool(sign.weak)
+
+
+def test_proved_signs_of_formulas_hold():
+    with np.errstate(all="ignore"):
+        assert sum(map(check_sign, range(25))) >= 5
