@@ -74,9 +74,9 @@ def _membership(reader: Reader, symbol: Symbol, term: Term) -> dict[str, Any]:
         if symbol.variables:
             raise ParseError(f"The variable `{symbol.label}` cannot be confined to a set.", term.span, _NO_INTEGERS)
         values = [reader.node(item) for item in items]
-        numbers = [float(value.value) for value in values if isinstance(value, Number)]
+        numbers = [float(value.value) for value in values if isinstance(value, Number) and math.isfinite(value.value)]
         if len(numbers) < len(values):
-            raise ParseError("A set lists numbers.", term.span, "For a range write `in [1, k]`.")
+            raise ParseError("A set lists finite numbers.", term.span, "For a range write `in [1, k]`.")
         return {"choices": tuple(numbers)}
     if len(items) != 2:
         raise ParseError(
