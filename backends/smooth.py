@@ -37,13 +37,20 @@ def square_weights(term: Term) -> Array:
     return term.weight / term.function.piecewise.softness
 
 
-def has_cusp(term: Term) -> bool:
+def _has_cusp(term: Term) -> bool:
     """Whether its curvature is infinite at zero, as that of |z|^1.5 is, although zero is inside its domain."""
     return 1 < (term.function.degree or 0) < 2 and not term.function.has_domain
 
 
-def _off_zero(z: Array) -> Array:
-    """Infinite curvature would hold an entry at zero for ever, so there it is read at the size of the others."""
+def _near_cusp(term: Term, z: Array, earlier: Array | None) -> Array:
+    """Where to read the curvature of such a term.
+
+    At zero it would hold an entry still for ever, so it is read at the size of the others. An entry that has just
+    crossed zero would swing back as far, so it is read where it equals the slope of the gradient's chord through zero.
+    """
+    degree = term.function.degree or 0.0
+    if earlier is not None:
+        z = np.where(z * earlier.reshape(z.shape) < 0, (degree - 1) ** (1 / (2 - degree)) * z, z)
     return z if z.all() else np.where(z != 0, z, np.abs(z).mean() or 1.0)
 
 
@@ -98,6 +105,7 @@ class Point:
         if products is None:
             products = [quadratic.form @ z for quadratic, z in zip(smooth.quadratics, arguments[count:])]
         self.products = products
+        self.earlier: Sequence[Array | None] = [None] * count  # the arguments at the point before
 
     @cached_property
     def _expanded(self) -> list[tuple[Term, Array, tuple[Array, Array, Hessian] | None]]:
@@ -129,8 +137,10 @@ class Point:
     @cached_property
     def curvatures(self) -> list[Curvature]:
         found = []
-        for term, z, known in self._expanded:
-            hessian = known[2] if known else term.function.hessian(_off_zero(z) if has_cusp(term) else z)
+        for (term, z, known), earlier in zip(self._expanded, self.earlier):
+            hessian = (
+                known[2] if known else term.function.hessian(_near_cusp(term, z, earlier) if _has_cusp(term) else z)
+            )
             found.append(Curvature(term.argument.matrix, stiffness_of(hessian, term.weight, z.shape[1])))
         return found + [Curvature(q.argument.matrix, diagonal_or_form(q.form)) for q in self.smooth.quadratics]
 
@@ -139,6 +149,12 @@ class Point:
         for piece in self.curvatures:
             piece.matrix.add_transposed(piece.resist(piece.matrix @ v), total)
         return total
+
+    def with_terms(self, terms: Sequence[Term]) -> Point:
+        """The same point, for terms that have the same arguments."""
+        point = Point(Smooth(self.smooth.program, terms), self.x, self.arguments, self.products)
+        point.earlier = self.earlier
+        return point
 
     def along(self, direction: Array, moves: list[Array] | None = None) -> Line:
         """`moves` is how each argument changes with the direction, where that is already known."""
@@ -155,12 +171,14 @@ class Line:
 
     def at(self, step: float) -> Point:
         origin = self.origin
-        return Point(
+        point = Point(
             origin.smooth,
             origin.x + step * self.direction,
             [z + step * move for z, move in zip(origin.arguments, self.moves)],
             [product + step * turn for product, turn in zip(origin.products, self._turns)],
         )
+        point.earlier = origin.arguments
+        return point
 
     def slope(self, point: Point) -> float:
         """The derivative along the line at one of its points."""

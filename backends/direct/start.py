@@ -126,7 +126,8 @@ def _is_odd_power(term: Term) -> bool:
     return (term.function.degree or 0) > 1 and term.function.piecewise is None and not term.argument.offset.any()
 
 
-def first_state(program: Program) -> State:
+def first_state(program: Program, boldness: float) -> State:
+    """Slacks and multipliers both start `boldness` times as large as the guess at them."""
     needs_units = program.is_bounded or program.constraints or not all(t.argument.offset.any() for t in program.terms)
     units = variable_units(program) if needs_units else np.zeros(program.size)
     width = program.upper - program.lower
@@ -135,13 +136,13 @@ def first_state(program: Program) -> State:
     margin = np.minimum(units, width / 2)
     state = State(program, np.clip(centre, program.lower + margin, program.upper - margin))
     units = np.where(width > 0, np.minimum(units, width), units)
-    total = _objective_range(state, units)
+    total = boldness**2 * _objective_range(state, units)
     product, bounds = total / max(1, state.count), state.bounds
-    state.s[bounds.place] = np.maximum(-bounds.values(state.point.x), units[bounds.index] / 2)
+    state.s[bounds.place] = boldness * np.maximum(-bounds.values(state.point.x), units[bounds.index] / 2)
     state.z[bounds.place] = product / state.s[bounds.place]
     for rows in state.inequalities:
         values, sizes = _row_sizes(state, rows, units)
-        count = rows.constraint.rows
+        sizes, count = boldness * sizes, rows.constraint.rows
         # A row with terms stands for as many pairs as its cone form would have.
         pairs = 1 + sum(2 * term.groups // count for term in rows.constraint.terms)
         state.z[rows.place] = min(pairs * product, total) / sizes

@@ -86,12 +86,12 @@ class State:
 
     def weigh_bends(self) -> None:
         """Makes `point` that of the Lagrangian: each term of a constraint is weighted by its row's multiplier."""
-        terms, point = list(self.terms), self.point
+        terms = list(self.terms)
         for rows in self.inequalities:
             for position in rows.bends:
                 term = terms[position]
                 terms[position] = replace(term, weight=term.weight * by_entry(self.z[rows.place], term.groups))
-        self.point = Point(Smooth(self.program, terms), point.x, point.arguments, point.products)
+        self.point = self.point.with_terms(terms)
 
     def bent_values(self, rows: Rows, arguments: list[Array]) -> Array:
         total = np.zeros(rows.constraint.rows)
@@ -195,7 +195,7 @@ class State:
         value = sum(term.weight @ term.function.value(kink.argument[:, None]) for term, kink in zip(kinks, self.kinks))
         point = self.point
         if self.is_bent:
-            point = Point(Smooth(self.program, self.terms), point.x, point.arguments, point.products)
+            point = point.with_terms(self.terms)
             value -= sum(self.bent_values(rows, point.arguments).sum() for rows in self.inequalities)
         return float(value + point.value)
 

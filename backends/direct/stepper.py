@@ -51,9 +51,7 @@ class Stepper:
         """The corrected direction, and the share of the gap that it aims to leave."""
         state, s, z = self.state, self.state.s, self.state.z
         self.system.factor(state.diagonal, state.pieces)
-        predictor = self.solve(-s, is_rough=state.count > 0)
-        if not state.count:
-            return predictor, 0.0
+        predictor = self.solve(-s, is_rough=True)
         primal, dual = self.lengths(predictor)
         centring = min(1.0, (s + primal * predictor.s) @ (z + dual * predictor.z) / gap) ** 3
         centring = max(centring, min(0.5, self.model_error / gap))

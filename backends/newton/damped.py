@@ -20,10 +20,12 @@ from karush.function import Array
 ITERATIONS = 200
 PATIENCE = 5  # refused offers in a row that are no better than the last
 INFEASIBLE_PATIENCE = 40
+KINKED_PATIENCE = 12  # about what the interior-point method takes on any Huber loss
 LOOSEST_ACCURACY = 0.3  # of conjugate gradients
 SMALL_VALUE = 1e-2  # a value is measured against at least this share of the first decrement
 FLAT_DIRECTION = 1e-3  # curvature explains less than this share of the descent
 RECEDING = 1e-9
+LEVEL = 1e-12  # a relative change in the value that may be rounding
 STUCK = 0.9  # the share of the error that a step leaves
 ODD_STEP = 10.0  # a step this far from 1 hints at a singular system
 
@@ -35,7 +37,7 @@ class Newton:
         self.equalities = [Curvature(constraint.affine.matrix, None) for constraint in program.constraints]
         self.multipliers = [np.zeros(constraint.rows) for constraint in program.constraints]
         self.is_feasible = not self.equalities and self.strays is None
-        self.is_textbook = bool(run.settings.options["exact"])
+        self.is_textbook = bool(run.settings.options.get("exact"))
         pieces = [*self.point.curvatures, *self.equalities]
         self.system = NewtonSystem(program.blocks, pieces, run.cache, not self.is_textbook)
         self.hessians = Hessians(self.system, self.point, self.is_textbook, run.settings.seed)
@@ -110,17 +112,18 @@ class Progress:
     """Tracks the Newton decrement relative to the value, which is about the relative size of the gradient."""
 
     def __init__(self, tol: float) -> None:
-        self.tol, self.first = tol, 0.0
+        self.tol, self.first, self.value, self.is_level = tol, 0.0, np.inf, False
         self.error, self.rate = np.inf, 1.0  # before the last step, and the share that the step before it left
 
     def update(self, descent: float, value: float) -> None:
         previous, self.first = self.error, self.first or abs(descent)
         self.error = (abs(descent) / (abs(value) + SMALL_VALUE * self.first or 1.0)) ** 0.5
+        self.is_level, self.value = abs(self.value - value) <= LEVEL * (abs(value) + SMALL_VALUE * self.first), value
         self.rate = min(1.0, self.error / previous) if 0 < previous < np.inf else 1.0
 
     @property
     def is_stuck(self) -> bool:
-        return self.rate > STUCK and self.error < self.tol**0.5
+        return self.rate > STUCK and self.is_level
 
 
 def _accuracy(newton: Newton, progress: Progress) -> float:
@@ -165,7 +168,9 @@ def solve(program: Program, run: Run) -> str | None:
             return None
         if progress.rate > SLOW and iteration > 1 and newton.is_feasible and not candidate and runs_off(line):
             return "the iterates run off to infinity"
-        if step == 0 or offers.refusals >= PATIENCE:
+        if run.settings.routed and newton.hessians.damping and iteration >= KINKED_PATIENCE:
+            return "the objective is too near to having kinks"
+        if step == 0 or (offers.refusals >= PATIENCE and progress.is_level):
             return "it made no more progress"
         if not newton.is_feasible and iteration >= INFEASIBLE_PATIENCE and step < progress.tol:
             return "it found no point inside the objective's domain that meets the constraints"

@@ -7,6 +7,7 @@ import numpy as np
 from karush.backends.linalg.curvature import Curvature
 from karush.backends.linalg.layout import ENTRY, product_seconds
 from karush.backends.linalg.system import NewtonSystem
+from karush.backends.program import Term
 from karush.backends.smooth import Point, is_square
 from karush.function import Array
 
@@ -16,6 +17,8 @@ ROWS_PER_COLUMN = 12  # the least in a sample; each step then cuts the error to 
 SAMPLE_GROWTH = 3
 SLOW = 0.5  # a step that leaves this share of the error was a poor one
 FAST = 0.2
+LEAST_DAMPING = 1e-4
+DAMPING_FALL = 4.0
 NEARLY_FULL = 0.05  # after a step this near to 1, the quadratic model was a good one
 SETTLED = 0.03  # the relative change in curvature below which the last factorisation will do
 
@@ -24,6 +27,11 @@ def sampled(stiffness: Array, count: float, rng: np.random.Generator) -> Array:
     """About `count` entries, drawn in proportion to their size and scaled so that the mean is unchanged."""
     spacing = stiffness.sum() / count
     return np.where(rng.random(len(stiffness)) * spacing < stiffness, np.maximum(stiffness, spacing), 0.0)
+
+
+def _goes_straight(term: Term) -> bool:
+    piecewise = term.function.piecewise
+    return piecewise is not None and bool(np.isfinite(np.subtract(piecewise.upper, piecewise.lower)).any())
 
 
 class Hessians:
@@ -40,12 +48,15 @@ class Hessians:
         self.rng = None if self.is_exact else np.random.default_rng(seed)
         self.factored: list[Curvature] | None = None
         self.is_sampled = False
+        self.has_straight_parts, self.damping = any(map(_goes_straight, first.smooth.terms)), 0.0
 
     def update(self, point: Point, equalities: list[Curvature], rate: float, step: float) -> None:
         """`rate` is the share of the error that the last step left, and `step` was its length."""
         if self.factored is not None and self.is_constant:
             return
-        pieces = point.curvatures
+        if self.has_straight_parts:
+            self._adapt_damping(step)
+        pieces = wholes = self._damped(point) if self.damping else point.curvatures
         if not self.is_exact:
             if self.factored is not None and rate < FAST and not self.is_sampled and self._has_settled(pieces):
                 return
@@ -54,10 +65,26 @@ class Hessians:
             ):
                 self.share, self.least_rows = SAMPLE_GROWTH * self.share, SAMPLE_GROWTH * self.least_rows
             pieces = [self._sample(piece) for piece in pieces]
-            self.is_sampled = any(piece is not whole for piece, whole in zip(pieces, point.curvatures))
+            self.is_sampled = any(piece is not whole for piece, whole in zip(pieces, wholes))
         is_alike = self.factored is not None and abs(step - 1) < NEARLY_FULL
-        self.factored = point.curvatures
+        self.factored = wholes
         self.system.factor(self.zeros, [*pieces, *equalities], SHIFT, is_alike)
+
+    def _adapt_damping(self, step: float) -> None:
+        if step < SLOW:
+            self.damping = min(1.0, max(LEAST_DAMPING, self.damping) / max(step, LEAST_DAMPING))
+        elif step >= 1:
+            self.damping = self.damping / DAMPING_FALL if self.damping > LEAST_DAMPING else 0.0
+
+    def _damped(self, point: Point) -> list[Curvature]:
+        """Where Huber's loss is straight, a share of the curvature of the parabola that lies above it."""
+        pieces = list(point.curvatures)
+        for position, (term, z, slope) in enumerate(zip(point.smooth.terms, point.arguments, point.slopes)):
+            if _goes_straight(term):
+                matrix, stiffness = pieces[position]
+                chord = np.divide(slope, z, out=np.zeros(len(z)), where=z != 0)
+                pieces[position] = Curvature(matrix, np.maximum(stiffness, self.damping * chord))
+        return pieces
 
     def _sample(self, piece: Curvature) -> Curvature:
         rows, stiffness = piece.matrix.shape[0], piece.stiffness

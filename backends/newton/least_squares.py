@@ -26,7 +26,7 @@ def solve(program: Program, run: Run) -> bool:
     """Whether the certificate has accepted the answer."""
     smooth, x = Smooth(program), np.zeros(program.size)
     origin = smooth.at(x)
-    system = NewtonSystem(program.blocks, origin.curvatures, run.cache, not run.settings.options["exact"])
+    system = NewtonSystem(program.blocks, origin.curvatures, run.cache, not run.settings.options.get("exact"))
     if not system.is_plain:
         return False
     system.factor(x, origin.curvatures)
