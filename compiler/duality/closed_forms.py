@@ -78,9 +78,9 @@ def _when_invertible(context: Context, matrix: Node) -> Line:
         needs = (
             needs if Sign.POSITIVE in context.sign(scale) else [scale, POSITIVE, *([" and ", *needs] if needs else [])]
         )
-        if not needs:
-            return []
         cases.append(needs)
+    if not all(cases):
+        return []
     return ["The inverse exists when ", *[part for case in cases for part in (" or ", *case)][1:], "."]
 
 

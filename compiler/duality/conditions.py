@@ -55,8 +55,8 @@ def stationarity(context: Context) -> Stationarity:
     parts = lagrangian_parts(context.problem.minimand, context.multipliers + context.implied)
     flow.run([(transform(node, differentiable), weight) for node, weight in parts])
     found.slopes = {x: flow.slope(x) for x in context.variables}
-    for subgradient in list(found.subgradients):
-        _solve_for(context, found, subgradient)
+    if len(found.subgradients) == 1 and not context.implied:
+        _solve_for(context, found, found.subgradients[0])
     return found
 
 
@@ -99,13 +99,13 @@ def _through_kink(context: Context, found: Stationarity, atom: Atom, weight: Nod
     # Under another kink the weight goes inside, since a product of two subgradients would be hard to find.
     is_nested = context.is_convex and any(s.label in weight.variables for s in found.subgradients)
     inside, outside = (
-        (context.simplify.bare(side * weight), Neg(ONE) if side < 0 else ONE) if is_nested else (ONE, weight)
+        (context.simplify.bare(weight * side), Neg(ONE) if side < 0 else ONE) if is_nested else (ONE, weight)
     )
     slopes: list[Node] = []
     for index, z in enumerate(atom.operands):
         symmetric = index in getattr(atom, "symmetric_operands", ())
         slopes.append(context.fresh(z.shape, SUBGRADIENT_LETTERS, symmetric) if z.variables else spread(ZERO, z.shape))
-    conjugate = atom.conjugate(tuple(side * slope for slope in slopes), inside, context.facts)
+    conjugate = atom.conjugate(tuple(slope * side for slope in slopes), inside, context.facts)
     names: dict[Node, Node] = {a: context.fresh(a.shape, SUBGRADIENT_LETTERS) for a in conjugate.auxiliaries}
     moving = [(z, slope) for z, slope in zip(atom.operands, slopes) if z.variables]
     found.subgradients += [s for s in (*slopes, *names.values()) if isinstance(s, Symbol)]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import inf
 
 from karush.compiler.duality.backward import Flow, Weighted, lagrangian_parts, total
 from karush.compiler.duality.context import ONE, SLOPE_LETTERS, ZERO, Context, Multiplier, is_default_label
@@ -16,9 +17,10 @@ from karush.compiler.duality.equations import balanced, solved
 from karush.compiler.duality.quadratics import conjugate_quadratic, is_quadratic
 from karush.compiler.rewriting.forms import is_affine
 from karush.dsl.algebra import Dot, Sum, spread
-from karush.dsl.atoms import AbsPower, Atom, Conjugate, Entrywise, Huber, Norm, Power, Reduction
+from karush.dsl.atoms import Abs, AbsPower, Atom, Conjugate, Entrywise, Huber, Norm, Power, Reduction
 from karush.dsl.atoms.curve_conjugate import CurveConjugate
-from karush.dsl.atoms.settings import can_divide_by
+from karush.dsl.atoms.settings import TWO, can_divide_by
+from karush.dsl.constants import Compare
 from karush.dsl.nodes import Node, Number, Symbol, substitute, transform, walk
 from karush.dsl.problem import Bound, Constraint
 from karush.dsl.properties import Curvature, Monotonicity, Sign
@@ -28,7 +30,8 @@ def conjugated(context: Context, with_balls: bool) -> Draft:
     """`with_balls` first takes the root of each constraint ||z||^k <= c, which gives the shorter dual."""
     draft = Draft(context, multipliers=[multiplier.symbol for multiplier in context.multipliers])
     draft.inner += [multiplier.symbol for multiplier in context.implied]
-    multipliers = [_as_ball(draft, m) if with_balls else m for m in context.multipliers] + context.implied
+    multipliers = [_as_finite(draft, multiplier) for multiplier in context.multipliers]
+    multipliers = [_as_ball(draft, m) if with_balls else m for m in multipliers] + context.implied
     flow = Flow(context, lambda node, weight: list(_Bend(draft, node, weight).handed()))
     parts = lagrangian_parts(context.problem.minimand, multipliers)
     flow.run([(transform(node, _as_squared_length), weight) for node, weight in parts])
@@ -47,10 +50,10 @@ def norm_power(node: Node) -> tuple[Node, Node] | None:
     if isinstance(node, Power) and isinstance(node.args[0], Norm):
         return node.args[0], node.args[1]
     if isinstance(node, Dot) and node.args[0] == node.args[1]:
-        return Norm(node.args[0], 2), Number(2)
+        return Norm(node.args[0], 2), TWO
     if isinstance(node, Sum) and node.name == "sum" and node.args[0].shape:
         entries = node.args[0]
-        if isinstance(entries, AbsPower) or (isinstance(entries, Power) and entries.args[1] == Number(2)):
+        if isinstance(entries, AbsPower) or (isinstance(entries, Power) and entries.args[1] == TWO):
             return Norm(*entries.args, axis=node.options["axis"]), entries.args[1]
     return None
 
@@ -58,14 +61,35 @@ def norm_power(node: Node) -> tuple[Node, Node] | None:
 def _as_squared_length(node: Node) -> Node:
     """A sum of squares has one conjugate as a whole, which is shorter than one for each entry."""
     found = norm_power(node)
-    is_plain = found and found[1] == Number(2) and node.variables and is_affine(found[0].args[0])
+    is_plain = found and found[1] == TWO and node.variables and is_affine(found[0].args[0])
     return Power(*found) if found and is_plain else node
+
+
+def _as_finite(draft: Draft, multiplier: Multiplier) -> Multiplier:
+    """Where the text itself makes a bound infinite, the multiplier is zero and the bound may as well be."""
+    constraint, infinities = multiplier.constraint, dict[Node, Node]({Number(inf): ZERO, Number(-inf): ZERO})
+    for name, side in (("lhs", constraint.lhs), ("rhs", constraint.rhs)):
+        if (
+            side.is_constant
+            and not any(isinstance(part, Norm) for part in walk(side))
+            and infinities.keys() & set(walk(side))
+        ):
+            mask = Compare(Abs(side), inf, test="==") if side.shape else ONE
+            draft.require(Constraint(mask * multiplier.symbol, "=", ZERO))
+            constraint = replace(constraint, **{name: substitute(side, infinities)})
+    return multiplier._replace(constraint=constraint)
 
 
 def _as_ball(draft: Draft, multiplier: Multiplier) -> Multiplier:
     context, (below, above) = draft.context, multiplier.constraint.sides
     found = norm_power(below)
-    if not found or not above.is_constant or found[1].shape or below.shape != multiplier.symbol.shape:
+    if (
+        not found
+        or not above.is_constant
+        or multiplier.written.sides[1] == Number(inf)
+        or found[1].shape
+        or below.shape != multiplier.symbol.shape
+    ):
         return multiplier
     norm, k = found
     radius = context.simplify(Power(above, 1 / k))
@@ -94,7 +118,7 @@ class _Bend:
 
     def _atom(self, atom: Atom) -> Iterator[Weighted]:
         side = -1 if atom.curvature(self.facts) is Curvature.CONCAVE else 1
-        weight = self.context.simplify.bare(side * self.weight)
+        weight = self.context.simplify.bare(self.weight * side)
         # A function of a norm has the same function's conjugate, of the dual norm.
         is_radial = isinstance(atom, Power | AbsPower | Huber) and isinstance(atom.args[0], Norm) and side > 0
         inner = atom.args[0] if is_radial and atom.args[0].shape == atom.shape else atom
@@ -104,16 +128,18 @@ class _Bend:
         found = self._conjugate(atom, seen, weight)
         keeps_weight = self._keeps_weight(atom, found, weight)
         if keeps_weight:
-            if isinstance(atom, Power) and atom.args[1] == Number(2):
-                slopes, seen = (2 * slopes[0],), (2 * seen[0],)  # the new variable is then the operand itself
+            if isinstance(atom, Power) and atom.args[1] == TWO:
+                slopes, seen = (TWO * slopes[0],), (TWO * seen[0],)  # the new variable is then the operand itself
             found = atom.joint_conjugate(seen, ONE, self.facts)
             found = found._replace(value=Dot(spread(weight, atom.shape), spread(found.value, atom.shape)))
         self._record(found)
         if inner is not atom:
             found = found._replace(maximisers=self._radial_maximiser(atom, slopes[0], ONE if keeps_weight else weight))
-        for operand, point in zip(inner.operands, found.maximisers or ()):
+        # Under a weight of zero, every point is a maximiser.
+        maximisers = found.maximisers if can_divide_by(weight, self.facts) else None
+        for operand, point in zip(inner.operands, maximisers or ()):
             self.draft.recover(operand, point)
-        self._explain(atom, inner, slopes, side * (ONE if keeps_weight else weight))
+        self._explain(atom, inner, slopes, (ONE if keeps_weight else weight) * side)
         scale = inner.repeated(weight) if isinstance(inner, Reduction) else weight
         for operand, slope in zip(inner.operands, slopes):
             if operand.variables:
@@ -186,6 +212,4 @@ class _Bend:
 
 def is_squared_length(node: Node) -> bool:
     """Whether it is ||z||^2, which is smooth although the norm is not."""
-    return (
-        isinstance(node, Power) and isinstance(node.args[0], Norm) and node.args[1] == node.args[0].args[1] == Number(2)
-    )
+    return isinstance(node, Power) and isinstance(node.args[0], Norm) and node.args[1] == node.args[0].args[1] == TWO

@@ -11,7 +11,6 @@ from karush.compiler.convexity import Analysis
 from karush.compiler.simplify import Simplifier
 from karush.dsl.atoms import derivatives
 from karush.dsl.nodes import FUNCTIONS, Node, Number, Shape, Size, Symbol, walk
-from karush.dsl.printing import LatexPrinter, TextPrinter, to_latex, to_text
 from karush.dsl.problem import Bound, Constraint, Declaration, Problem
 from karush.dsl.properties import Sign
 
@@ -98,12 +97,6 @@ class Context:
         if symmetric:
             self.declare(symbol, structure="symmetric")
         return symbol
-
-    def spelt(self, node: Node) -> tuple[str, str]:
-        return to_text(node, self.lets), to_latex(node, self.lets)
-
-    def chained(self, links: list[Constraint]) -> tuple[str, str]:
-        return TextPrinter(self.lets).chain(links), LatexPrinter(self.lets).chain(links)
 
     def sign(self, node: Node) -> Sign:
         """What the analysis knows of the data, and the declarations of the unknowns."""

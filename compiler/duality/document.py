@@ -36,6 +36,10 @@ def listed(parts: Iterable[Part], last: str = ", ") -> list[Part]:
     return joined
 
 
+def chained(links: Sequence[Constraint], lets: Lets) -> Notation:
+    return Notation(TextPrinter(lets).chain(links), LatexPrinter(lets).chain(links))
+
+
 class Printable:
     def latex(self) -> str:
         raise NotImplementedError

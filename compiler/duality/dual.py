@@ -40,7 +40,7 @@ def dual(written: Problem, analysis: Analysis) -> Dual:
 def tidy_value(draft: Draft, side: int = 1) -> Node:
     """Linear terms come before curved ones."""
     simplify = draft.context.simplify
-    terms = simplify.terms(simplify.shortest(side * draft.value))
+    terms = simplify.terms(simplify.shortest(draft.value * side))
     return build(tuple(sorted(terms, key=_is_curved)))
 
 

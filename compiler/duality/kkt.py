@@ -11,7 +11,7 @@ import numpy as np
 from karush.compiler.duality.backward import total
 from karush.compiler.duality.conditions import Kink, complementarity, stationarity
 from karush.compiler.duality.context import Context
-from karush.compiler.duality.document import Line, Notation, Section, declarations, listed
+from karush.compiler.duality.document import Lets, Line, Notation, Section, declarations, listed
 from karush.compiler.duality.points import Points
 from karush.compiler.duality.residuals import Measure, ratio
 from karush.dsl.atoms import Norm
@@ -28,8 +28,8 @@ class Condition(NamedTuple):
     group: str
     relation: Constraint
 
-    def __str__(self) -> str:
-        return to_text(self.relation)
+    def __repr__(self) -> str:
+        return f"{self.group}: {to_text(self.relation)}"
 
 
 class Residual(NamedTuple):
@@ -38,11 +38,14 @@ class Residual(NamedTuple):
     residual: float
     holds: bool
 
+    def __repr__(self) -> str:
+        return f"{self.group}: {to_text(self.relation)} {'holds' if self.holds else 'fails'} ({self.residual:.1e})"
+
 
 class Residuals(Section):
     """True when every condition holds."""
 
-    def __init__(self, rows: list[Residual], subgradients: Mapping[str, Any], lets: Any) -> None:
+    def __init__(self, rows: list[Residual], subgradients: Mapping[str, Any], lets: Lets) -> None:
         self.rows, self.subgradients = rows, subgradients
         lines: list[Line] = []
         for group in GROUPS:

@@ -12,7 +12,7 @@ from karush.compiler.duality.closed_forms import LinearSystem, linear_system, sa
 from karush.compiler.duality.conditions import stationarity
 from karush.compiler.duality.conjugation import conjugated
 from karush.compiler.duality.context import Context
-from karush.compiler.duality.document import EQUALS, Line, Notation, Section, declarations, listed
+from karush.compiler.duality.document import EQUALS, Line, Notation, Section, chained, declarations, listed
 from karush.compiler.duality.dual import in_order, tidy_value
 from karush.compiler.duality.equations import at_zero
 from karush.compiler.duality.points import Points
@@ -23,7 +23,7 @@ from karush.compiler.sympy_form import to_sympy
 from karush.dsl.algebra import Dot
 from karush.dsl.constants import Inv
 from karush.dsl.nodes import Node, Symbol
-from karush.dsl.printing import latex_name
+from karush.dsl.printing import latex_name, to_latex, to_text
 from karush.dsl.printing.layout import chains
 from karush.dsl.problem import Constraint
 from karush.errors import DataError, KarushError
@@ -64,7 +64,7 @@ def lagrangian_node(context: Context) -> Node:
         below, above = written.sides
         slack = simplify.terms(below - above)
         sign = -1 if all(term.coefficient < 0 for term in slack) else 1
-        product = simplify(sign * (below - above))
+        product = simplify((below - above) * sign)
         product = Dot(symbol, product) if symbol.shape else symbol * product
         parts.append((Term(factors=((product, 1),)).scaled(sign),))
     return total([build((term,)) for terms in parts for term in terms])
@@ -106,7 +106,14 @@ class DualFunction(Definition):
             self._complete_the_square(context, system, is_least_squares)
             if system.matrix.args:
                 name = Symbol(context.fresh_name("M", "H"), system.matrix.shape)
-                lets = [[Notation("let ", r"\text{let }"), name, EQUALS, Notation(*context.spelt(system.matrix))]]
+                lets = [
+                    [
+                        Notation("let ", r"\text{let }"),
+                        name,
+                        EQUALS,
+                        Notation(to_text(system.matrix, context.lets), to_latex(system.matrix, context.lets)),
+                    ]
+                ]
                 context.lets = (*context.lets, (name.label, system.matrix))
         head = _applied(context.fresh_name("g", "G"), [multiplier.symbol for multiplier in context.multipliers])
         super().__init__("Dual function", [*lets, *self._lines(head, context)], context, points)
@@ -124,20 +131,23 @@ class DualFunction(Definition):
 
     def _lines(self, head: Notation, context: Context) -> Iterator[Line]:
         over = ", ".join(x.label for x in context.variables), ", ".join(latex_name(x.label) for x in context.variables)
-        infimum = Notation(f"inf over {over[0]} of the Lagrangian", rf"\inf_{{{over[1]}}} \text{{Lagrangian}}")
+        name = context.fresh_name("L", "Lag")
+        infimum = Notation(f"inf over {over[0]} of {name}", rf"\inf_{{{over[1]}}} {latex_name(name)}")
         yield [head, EQUALS, infimum]
         rows = [
-            context.chained(links) for _, links in chains([Constraint(c.lhs, c.comparison, c.rhs) for c in self.domain])
+            chained(links, context.lets)
+            for _, links in chains([Constraint(c.lhs, c.comparison, c.rhs) for c in self.domain])
         ]
         if self.inner:
             names = ", ".join(u.label for u in self.inner), ", ".join(latex_name(u.label) for u in self.inner)
             yield ["  ", Notation(f"= sup over {names[0]} of ", rf"= \sup_{{{names[1]}}}\; "), self.node]
-            yield from (["  subject to ", *listed(Notation(*row) for row in rows)] for _ in rows[:1])
+            if rows:
+                yield ["  subject to ", *listed(rows)]
         else:
             yield ["  ", Notation("= ", "= "), self.node]
             if rows:
                 nowhere = Notation("-inf", r"-\infty")
-                yield ["  if ", *listed((Notation(*row) for row in rows), " and "), "; otherwise ", nowhere]
+                yield ["  if ", *listed(rows, " and "), "; otherwise ", nowhere]
 
     def __call__(self, point: Any = None, /, **named: Any) -> float:
         """g at the multipliers of a Solution, or at a mapping of data and multipliers. It may be -inf."""
@@ -152,7 +162,7 @@ class DualFunction(Definition):
         with np.errstate(all="ignore"):
             for sign in self._signs:
                 if measure.relative(sign) > ON_DOMAIN_WITHIN:
-                    raise DataError(f"The dual function is given only for {context.chained([sign])[0]}.")
+                    raise DataError(f"The dual function is given only for {to_text(sign)}.")
             if any(measure.relative(constraint) > ON_DOMAIN_WITHIN for constraint in outer):
                 return -np.inf
             offset = float(np.nan_to_num(measure.value(fixed), nan=-np.inf, neginf=-np.inf))

@@ -12,16 +12,17 @@ from karush.dsl.printing import latex_name
 
 def derivative_sections(context: Context) -> Iterator[Section]:
     objective, variables = context.problem.objective, context.variables
+    name = latex_name(context.fresh_name("f", "F", "J"))
     is_smooth = not any(has_kinks(context, node) for node in walk(transform(objective, differentiable)))
     slopes = {x: gradient(objective, x, context.written) for x in variables}
-    lines: list[Line] = [[_heading(x), _shown(context, slope)] for x, slope in slopes.items()]
+    lines: list[Line] = [[_heading(name, x), _shown(context, slope)] for x, slope in slopes.items()]
     if not is_smooth:
         lines.append(["The objective has kinks, and at a kink this is one subgradient of many."])
     yield Section("Gradient" if is_smooth else "Subgradient", lines, context.lets)
 
     pairs = [(x, y) for k, x in enumerate(variables) for y in variables[k:] if y.label in slopes[x].variables]
     blocks = {pair: hessian(objective, *pair, context.written) for pair in pairs}
-    lines = [[_heading(*pair), block] for pair, block in blocks.items() if context.simplify.terms(block)]
+    lines = [[_heading(name, *pair), block] for pair, block in blocks.items() if context.simplify.terms(block)]
     if len(lines) < len(variables) * (len(variables) + 1) // 2:
         lines.append(["The other blocks are zero." if lines else "The Hessian is zero."])
     if not is_smooth:
@@ -35,7 +36,7 @@ def _shown(context: Context, node: Node) -> Node:
     return node if context.simplify.terms(node) else context.simplify.bare(node)
 
 
-def _heading(*variables: Symbol) -> Notation:
+def _heading(name: str, *variables: Symbol) -> Notation:
     labels = list(dict.fromkeys(x.label for x in variables))
     order = "^{2}" if variables[1:] else ""
-    return Notation(f"in {', '.join(labels)}: ", rf"\nabla{order}_{{{', '.join(map(latex_name, labels))}}} = ")
+    return Notation(f"in {', '.join(labels)}: ", rf"\nabla{order}_{{{', '.join(map(latex_name, labels))}}} {name} = ")

@@ -29,7 +29,7 @@ class Points:
         if hasattr(point, "duals"):
             given = {**point.data, **point.variables}
             for symbol, _, written in context.multipliers:
-                if written.label in point.duals:
+                if all(x.label in point.variables for x in context.variables):  # and not a solution of the dual
                     shape = [size_value(dim, given) for dim in symbol.shape]
                     given[symbol.label] = np.reshape(point.duals[written.label], shape)
         elif point is None or isinstance(point, Mapping):

@@ -48,7 +48,7 @@ def _conjugate_form(draft: Draft, form: Node, weight: Node) -> Iterator[Weighted
         return factor @ operand if from_left else operand @ factor.T
 
     side = -1 if weight.variables and Sign.NONPOSITIVE in context.sign(weight) else 1
-    matrix, weight = context.simplify(side * matrix), context.simplify.bare(side * weight)
+    matrix, weight = context.simplify(matrix * side), context.simplify.bare(weight * side)
     if Sign.NONNEGATIVE not in context.sign(weight) and weight.variables:
         draft.require(Constraint(weight, ">=", ZERO))
     declared = context.simplify.declared.get(matrix)
@@ -56,7 +56,8 @@ def _conjugate_form(draft: Draft, form: Node, weight: Node) -> Iterator[Weighted
         slope = context.fresh(point.shape, SLOPE_LETTERS)
         draft.inner.append(slope)
         draft.value -= Dot(slope, times(Inv(matrix), slope)) / (4 * weight)
-        draft.recover(point, times(Inv(matrix), slope) / (2 * weight))
+        if weight.is_constant:
+            draft.recover(point, times(Inv(matrix), slope) / (2 * weight))
         yield point, slope
         return
     touch = context.fresh(point.shape, POINT_LETTERS)
@@ -115,12 +116,12 @@ def _as_squares(context: Context, quadratic: Node, weight: Node) -> Iterator[Wei
             "Write each as a sum of squares, such as ||R x||^2.",
         )
     variables, side = _own_variables(context, quadratic), -1 if Sign.NONPOSITIVE in context.sign(weight) else 1
-    blocks = [_hessian_block(context, side * quadratic, x, y) for x in variables for y in variables]
+    blocks = [_hessian_block(context, quadratic * side, x, y) for x in variables for y in variables]
     entries = [Vec(x) if x.rank == 2 else x for x in variables]
     matrix = Block(*blocks, widths=(len(variables),) * len(variables)) if variables[1:] else blocks[0]
     point = Stack(*entries) if variables[1:] else entries[0]
     squares = Power(Norm(MatrixRoot(matrix) @ point, 2), 2) if point.shape else matrix * Power(point, 2)
-    yield squares, side * weight / 2
+    yield squares, weight * side / 2
     yield at_zero(quadratic, *variables), weight
     for x in variables:
         yield x, weight * at_zero(gradient(quadratic, x), *variables)

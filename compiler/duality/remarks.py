@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from karush.compiler.duality.conjugation import norm_power
-from karush.compiler.duality.context import Context, Multiplier, roots_in
+from karush.compiler.duality.context import Context, Multiplier, is_default_label, roots_in
 from karush.compiler.duality.document import EQUALS, Line, Notation, Part, Section, listed
 from karush.compiler.duality.points import Points
 from karush.compiler.rewriting.forms import is_affine
@@ -70,13 +70,21 @@ class Rules(Section):
         self, title: str, formulas: Mapping[Symbol, Node], notes: list[Line], context: Context, points: Points
     ) -> None:
         self.formulas, self._context, self._points = formulas, context, points
-        super().__init__(title, [*([name, EQUALS, node] for name, node in formulas.items()), *notes], context.lets)
+        context.names |= {label for node in formulas.values() for label in node.variables}
+        lines: list[Line] = [[name, EQUALS, node] for name, node in formulas.items()]
+        super().__init__(title, lines + notes, context.lets)
 
     def __call__(self, point: Any = None, /, **named: Any) -> dict[str, Any]:
-        self._context.names |= {label for node in self.formulas.values() for label in node.variables}
         values = self._points.values(self._context, point, named)
         evaluate = self._points.evaluator(self.formulas.values(), values)
-        return {name.label: dense(evaluate(node)) for name, node in self.formulas.items()}
+        found = {name.label: dense(evaluate(node)) for name, node in self.formulas.items()}
+        # In a solution of the dual, a constraint named after a primal variable has it as its multiplier.
+        duals = getattr(point, "duals", {})
+        return {
+            x.label: duals[x.label]
+            for x in self._context.variables
+            if x.label in duals and not is_default_label(x.label)
+        } | found
 
 
 def recovery_notes(
@@ -89,4 +97,5 @@ def recovery_notes(
     if others := [x for x in rest if x.label not in labels]:
         yield ["For ", *listed(others, " and "), ", solve the KKT conditions with these multipliers."]
     for symbol, gradient in meanings.items():
-        yield ["At the optimum, ", symbol, EQUALS, gradient, "."]
+        if symbol not in formulas.values():
+            yield ["At the optimum, ", symbol, EQUALS, gradient, "."]

@@ -209,19 +209,19 @@ class Simplifier:
 
     def _gathered(self, terms: Terms) -> Terms:
         """X' a - X' b is X' (a - b)."""
-        groups: dict[tuple[object, ...], list[tuple[Term, Node]]] = {}
+        groups: dict[tuple[type[Node], Node | None, object], list[tuple[Term, Node]]] = {}
         for term in terms:
             scale, rest = term.split(lambda factor: factor.is_constant and not factor.shape)
             for kind, common, inner in _views(rest):
-                key = (kind, common, inner.shape, scale.key, abs(scale.coefficient))
+                key = (kind, common, (inner.shape, scale.key, abs(scale.coefficient)))
                 if all(member is not term for member, _ in groups.setdefault(key, [])):
                     groups[key].append((term, inner))
-        for (kind, common, *_), members in groups.items():
+        for (kind, common, _), members in groups.items():
             if len(members) > 1:
                 first = members[0][0]
                 signed = (inner if term.coefficient == first.coefficient else Neg(inner) for term, inner in members)
                 scale = first.split(lambda factor: factor.is_constant and not factor.shape)[0]
-                whole = self._rejoined(kind, common, Add(*signed))
+                whole = self.terms(kind(Add(*signed)) if common is None else kind(common, Add(*signed)))
                 merged = self.product((scale,), whole)
                 gone = [term for term, _ in members]
                 kept = [
@@ -229,10 +229,6 @@ class Simplifier:
                 ]
                 return self.total(kept) if len(kept) < len(terms) else terms
         return terms
-
-    def _rejoined(self, kind: object, common: object, inner: Node) -> Terms:
-        assert isinstance(kind, type)
-        return self.terms(kind(inner) if common is None else kind(common, inner))
 
 
 def _views(term: Term) -> Iterator[tuple[type[Node], Node | None, Node]]:

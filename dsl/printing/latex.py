@@ -49,8 +49,17 @@ def latex_name(name: str) -> str:
 
 def latex_words(words: str) -> str:
     """Prose in maths mode. The three engines escape differently inside \\text, so signs are set outside it."""
-    signs = {"\\": r"\backslash ", "^": r"\wedge ", "~": r"\sim ", "<": "<", ">": ">", "|": "|"}
-    runs = re.findall(r"[A-Za-z0-9 .,;:'()/=+*!?-]+|.", words, re.DOTALL)
+    signs = {
+        "\\": r"\backslash ",
+        "^": r"\wedge ",
+        "~": r"\sim ",
+        "<=": r"\le ",
+        ">=": r"\ge ",
+        "<": "<",
+        ">": ">",
+        "|": "|",
+    }
+    runs = re.findall(r"[<>]=|[A-Za-z0-9 .,;:'()/=+*!?-]+|.", words, re.DOTALL)
     return "".join(
         signs.get(run) or (f"\\{run}" if run in "#$%&_{}" else f"\\text{{{run if run.isascii() else _letters(run)}}}")
         for run in runs

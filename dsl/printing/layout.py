@@ -84,7 +84,7 @@ class Printer:
         if node.name:
             return self.function(node)
         # An atom that only records what the analysis proved stands for the expression that it wraps.
-        return self.piece(getattr(node, "spelling", node.args[0]))
+        return self.piece(node.spelling if hasattr(node, "spelling") else node.args[0])
 
     def at(self, level: Level, item: Node | Piece) -> str:
         """The item's text, in brackets unless it binds at least as tightly as `level`."""
