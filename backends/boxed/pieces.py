@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from karush.backends.boxed.split import diagonal_of, peel
-from karush.backends.operators import Kernel, Matrix, Operator, Total, to_dense
+from karush.backends.operators import Kernel, Matrix, Operator, Total
 from karush.backends.program import Affine, Quadratic
 from karush.function import Array
 
@@ -55,9 +55,6 @@ class Piece:
             block *= scale[:, None]
             return block
         return scipy.sparse.csr_array(block * scale * scale[:, None])
-
-    def dense_block(self, variables: Array) -> Array:
-        return to_dense(self.block(variables))
 
 
 def pieces_of(quadratic: Quadratic) -> list[Piece]:

@@ -197,10 +197,14 @@ def group_norms(x: Array, group: Array) -> Array:
     return np.sqrt(np.bincount(group + 1, x * x))[group + 1]
 
 
+def kink_value(table: Array, x: Array) -> float:
+    beyond = x - table[CENTRE]
+    return float(np.where(beyond > 0, table[HIGH], table[LOW]) @ beyond)
+
+
 def penalty(table: Array, group: Array, x: Array) -> float:
     """The separable part's value, on any set of variables that holds its groups whole."""
-    beyond = x - table[CENTRE]
-    total = (table[RIDGE] * x / 2 + table[LINEAR]) @ x + np.where(beyond > 0, table[HIGH], table[LOW]) @ beyond
+    total = (table[RIDGE] * x / 2 + table[LINEAR]) @ x + kink_value(table, x)
     if table[RADIUS].any():
         length = group_norms(x, group)
         total += table[RADIUS] @ (x * x / np.where(length > 0, length, np.inf))

@@ -10,6 +10,7 @@ from karush.function import Array
 
 # The least curvature of a pair, as a share of its diagonal entries: duplicate points have none.
 FLATTEST = 1e-12
+MAGNITUDE = 2**63 - 1
 
 
 @njit(cache=True, inline="always")
@@ -31,45 +32,55 @@ def slopes(table: Array, x: Array, gradient: Array) -> tuple[Array, Array]:
     return rise, fall
 
 
-@njit(cache=True, error_model="numpy")
-def exchange(hessian: Array, table: Array, x: Array, gradient: Array, target: float, limit: int) -> bool:
-    """Step on pairs, updating x and the gradient. Says whether the worst violation fell to the target."""
+@njit(cache=True)
+def _argmin(bits: Array) -> int:
+    """Of floats seen as integers, whose order differs only in sign. Unlike np.argmin, it uses vector instructions."""
+    least, found = MAGNITUDE, 0
+    for k in range(len(bits)):
+        least = min(least, bits[k] ^ (bits[k] >> 63 & MAGNITUDE))
+    least ^= least >> 63 & MAGNITUDE
+    for k in range(len(bits)):
+        found = max(found, k if bits[k] == least else 0)
+    return found
+
+
+@njit(cache=True, error_model="numpy", fastmath={"contract"})
+def exchange(hessian: Array, table: Array, x: Array, gradient: Array, target: float, limit: int) -> int:
+    """Step on pairs, updating x and the gradient, until the worst violation falls to the target. Returns the steps."""
     size = len(x)
-    above, below, gains, diagonal = np.empty(size), np.empty(size), np.empty(size), np.diag(hessian)
-    flattest = FLATTEST * (diagonal + (FLATTEST * diagonal.max() or 1.0))
+    above, below, scores, diagonal = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     for k in range(size):
         above[k], below[k] = _sides(table, k, x[k])
-    for _ in range(limit):
-        i, least = 0, np.inf
+        diagonal[k] = hessian[k, k]
+    flattest = FLATTEST * (FLATTEST * diagonal.max() or 1.0)
+    i, j, step, bits = 0, 0, 0.0, scores.view(np.int64)
+    for steps in range(limit + 1):
+        row, other = hessian[i], hessian[j]
         for k in range(size):
-            if gradient[k] + above[k] < least:
-                i, least = k, gradient[k] + above[k]
-        row, violating = hessian[i], 0
+            gradient[k] += step * (np.float64(row[k]) - other[k])
+            scores[k] = gradient[k] + above[k]
+        i = _argmin(bits)
+        least, row, own, violating = scores[i], hessian[i], diagonal[i], 0
+        least_bend = FLATTEST * own + flattest
         for k in range(size):
             difference = max(gradient[k] + below[k] - least, 0.0)
+            scores[k] = -(difference**2) / max(own + diagonal[k] - 2 * np.float64(row[k]), least_bend)
             violating += difference > target
-            gains[k] = difference**2 / max(diagonal[i] + diagonal[k] - 2 * row[k], flattest[k])
-        if not violating:
-            return True
-        j, best = 0, -1.0
-        for k in range(size):
-            if gains[k] > best:
-                j, best = k, gains[k]
+        j = _argmin(bits)
+        if not violating or not scores[j] < 0 or steps == limit:
+            break
+        step = (gradient[j] + below[j] - least) / max(own + diagonal[j] - 2 * np.float64(row[j]), least_bend)
         ceiling, floor = table[UPPER, i], table[LOWER, j]
         if x[i] < table[CENTRE, i] and table[LOW, i] < table[HIGH, i]:
             ceiling = min(ceiling, table[CENTRE, i])
         if x[j] > table[CENTRE, j] and table[LOW, j] < table[HIGH, j]:
             floor = max(floor, table[CENTRE, j])
-        step = (gradient[j] + below[j] - least) / max(diagonal[i] + diagonal[j] - 2 * row[j], flattest[j])
         step = min(step, ceiling - x[i], x[j] - floor)
         x[i] = ceiling if step >= ceiling - x[i] else min(x[i] + step, ceiling)
         x[j] = floor if step >= x[j] - floor else max(x[j] - step, floor)
         above[i], below[i] = _sides(table, i, x[i])
         above[j], below[j] = _sides(table, j, x[j])
-        other = hessian[j]
-        for k in range(size):
-            gradient[k] += step * (row[k] - other[k])
-    return False
+    return steps
 
 
 @njit(cache=True, fastmath={"contract"})
@@ -78,3 +89,12 @@ def add_rows(total: Array, matrix: Array, rows: Array, amounts: Array) -> None:
         row, amount = matrix[rows[k]], amounts[k]
         for j in range(len(total)):
             total[j] += amount * row[j]
+
+
+@njit(cache=True, fastmath={"contract"})
+def gather(block: Array, places: Array, matrix: Array, rows: Array, columns: Array, scale: Array, adds: bool) -> None:
+    """Set, or add to, these places of a block's rows: the matrix's entries times the scale on both sides."""
+    for k in range(len(places)):
+        target, row, own = block[places[k]], matrix[rows[k]], scale[places[k]]
+        for j in range(len(columns)):
+            target[j] = own * scale[j] * row[np.uint64(columns[j])] + (target[j] if adds else 0.0)

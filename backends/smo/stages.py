@@ -1,6 +1,6 @@
 """SMO in stages. Each starts from the exact gradient of all variables, and sets more of them aside as it goes.
 
-The first stage on a large kernel works in single precision. The rest, and every check, are in double precision.
+Stages on a large kernel work in single precision while that makes progress. Every check is in double precision.
 """
 
 from __future__ import annotations
@@ -30,7 +30,10 @@ LARGEST_FORMED = 4000
 PASSES = 40
 IDLE_STEPS = 3
 SINGLE_FROM = 1000
-SINGLE_TOL = 1e-5
+# A stage in single precision aims to multiply the error by no less than the first, and must do so by the second.
+SINGLE_REACH, SINGLE_PROGRESS = 5e-7, 0.1
+# However near the goal, a working set is asked to cut its worst violation to this share.
+NEAREST_AIM = 0.3
 # Variables are set aside when those that are left would be at most this share.
 SHRINK_TO = 0.7
 ROUNDING = 1e-15
@@ -63,6 +66,9 @@ class Decomposition:
         self.pieces = [replace(piece, scale=piece.scale / self.unit) for piece in pieces]
         self.kernels = [piece.source for piece in pieces if isinstance(piece.source, Kernel)]
         self.table = _in_units(self.split.table, self.unit)
+        # The cache, which all stages share. Its pages cost nothing until they are written.
+        wanted = min(self.options["cache_mb"] * 2**17, 3 * max(1, len(pieces)) * (program.size + 1) ** 2)
+        self.memory = np.empty(max(int(wanted), min(2 * self.options["working_set"] + 1, program.size + 1) ** 2))
         start = self.table[CENTRE] if run.start is None else run.start.x * self.unit
         self.t = np.minimum(np.maximum(start, self.table[LOWER]), self.table[UPPER])
 
@@ -107,8 +113,8 @@ class Decomposition:
         return Candidate(x, multipliers, self.split.slopes(x, survey.balanced * self.unit))
 
     def _active(self, variables: Array, gradient: Array, dtype: Any) -> Active:
-        cache_bytes = self.options["cache_mb"] * 2**20
-        return Active(self.pieces, variables, self.table, self.is_tied, self.t[variables], gradient, dtype, cache_bytes)
+        size, memory = self.options["working_set"], self.memory.view(dtype)
+        return Active(self.pieces, variables, self.table, self.is_tied, self.t[variables], gradient, size, memory)
 
     def stage(self, survey: Survey, tol: float, dtype: Any) -> None:
         size, active, idle = self.options["working_set"], None, 0
@@ -121,7 +127,8 @@ class Decomposition:
             if active is None:
                 active = self._active(variables, gradient, dtype)
                 survey = Survey(active.table, active.is_tied, active.x, gradient, self.spread[variables], tol)
-            gain = active.step(size, survey)
+            error = relative_error(survey.stationarity, survey.gap, self.value)
+            gain = active.step(survey, min(NEAREST_AIM, tol / error / 2 if error else 0.0))
             self.t[variables], self.value = active.x, self.value - gain
             survey = Survey(active.table, active.is_tied, active.x, gradient, self.spread[variables], tol)
             error = relative_error(survey.stationarity, survey.gap, self.value)
@@ -142,7 +149,7 @@ class Decomposition:
         is_large = any(kernel.shape[0] > LARGEST_FORMED for kernel in self.kernels)
         patience = Patience(run, self.split.table, STAGES if is_large else ROUTED_STAGES)
         is_single = bool(self.kernels) and len(self.t) >= SINGLE_FROM and all(map(suits_single_precision, self.kernels))
-        reason = f"it did not converge in {STAGES} stages"
+        reason, previous = f"it did not converge in {STAGES} stages", np.inf
         for remaining in range(STAGES, -1, -1):
             survey = self.survey(tol)
             error = relative_error(survey.stationarity, survey.gap, self.value)
@@ -154,11 +161,11 @@ class Decomposition:
             if complaint or not remaining:
                 reason = complaint or reason
                 break
-            if is_single and error > SINGLE_TOL:
-                self.stage(survey, max(SINGLE_TOL, tol), np.float32)
+            is_single, previous = is_single and error <= SINGLE_PROGRESS * previous, error
+            if is_single:
+                self.stage(survey, max(tol / 2, SINGLE_REACH * min(error, 1.0)), np.float32)
             else:
                 self.stage(survey, tol / 2, np.float64)
-            is_single = False
             self.balance()
         return None if run.offer(self.candidate(survey)) else reason
 
