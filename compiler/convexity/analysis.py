@@ -51,6 +51,11 @@ class Analysis:
         if not self.is_convex:
             self.problem, self.implied = self._pinned, ()
 
+    @property
+    def pinned_exponents(self) -> list[Node]:
+        """The exponents whose values from the data this proof relies on."""
+        return list(self._exponents)
+
     @cached_property
     def error(self) -> ConvexityError | None:
         return self.refusal()

@@ -44,6 +44,7 @@ MOST_OPERANDS, MOST_ATOMS, MOST_NODES = 3, 8, 60
 # The search stops once this much effort has come to nothing, in units of one refutation by sampling.
 MOST_WASTED_EFFORT, COST_OF_CALCULUS = 300, 25
 POSITIVE = Interval.of_sign(Sign.POSITIVE)
+ARGUMENT = Symbol("(argument)", is_variable=True)  # that of a conjugate's function; no model can hold this name
 SAMPLES = 500
 CLEAR_GAP = 1e-7  # beyond what rounding explains, relative to the values compared
 
@@ -211,7 +212,7 @@ def _suppositions(template: Template, attempt: Attempt) -> Iterator[dict[Node, I
     facts, width = attempt.prover.facts, len(template.operands)
     yield {}
     data = {node: POSITIVE for node in template.arguments[width:] if Sign.NONZERO not in facts.sign(node)}
-    operands = {node: Interval(0.0) for node in template.operands if not facts.sign(node).weak}
+    operands = {node: Interval(0.0) for node in template.operands if node != ARGUMENT and not facts.sign(node).weak}
     yield from filter(None, (data, operands and data | operands))
     exponents = {part.args[1] for part in walk(template.body) if isinstance(part, Power)}
     named = [node for index, node in enumerate(template.arguments) if index >= width and slot(index) in exponents]
@@ -299,8 +300,7 @@ def conjugate_of_curve(node: Node, attempt: Attempt) -> Node | None:
     assert isinstance(node, CurveConjugate)
     if node.options["is_proved"] or attempt.wanted is not CONVEX:
         return None
-    point = Symbol("(argument)", is_variable=True)  # no model can hold this name
-    template = Template(node.formula_at(point), [point])
+    template = Template(node.formula_at(ARGUMENT), [ARGUMENT])
     low, high = node.options["ends"]
     interval = {scalar_formula(slot(0)): Interval(low, high, True, True)}
     for box, needs in _boxes(template, attempt):
