@@ -34,7 +34,7 @@ def _simple_array(symbol: Symbol, values: dict[str, Any], facts: ModelFacts, rea
         return random.choice(np.array(declared.choices, float), shape)
     low, high, low_is_open, high_is_open = facts.limits(symbol)
     if np.isfinite(high - low):
-        levels = np.linspace(low, high, 5)[int(low_is_open) : 5 - high_is_open]
+        levels: Any = np.linspace(low, high, 5)[int(low_is_open) : 5 - high_is_open]
     elif np.isfinite(low) or np.isfinite(high):
         levels = np.arange(int(low_is_open or high_is_open), 5) * reach
         levels = low + levels if np.isfinite(low) else high - levels

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from karush.compiler.convexity.proof import Claim, Proof
 from karush.compiler.convexity.steps import Step
+from karush.dsl.atoms.curve import Curve
 from karush.dsl.nodes import Node
 from karush.dsl.printing import latex_words, to_latex, to_text
 from karush.dsl.problem import Constraint, Problem
@@ -30,6 +31,8 @@ def _rows(step: Step, depth: int, seen: set[Node], is_rewritten: bool = False) -
     verdict = step.curvature.value if step.holds else f"must be {step.curvature.value}"
     rule = step.rule if step.holds or not step.parts or step.is_rewrite else ""
     yield Row(depth, step.written, verdict, "as above" if is_repeat and step.parts else rule, is_rewritten)
+    if step.is_rewrite and isinstance(step.parts[0].written, Curve):  # it would print as the same expression
+        step = step.parts[0]
     for part in () if is_repeat else step.parts:
         if part.curvature is not Curvature.CONSTANT:
             yield from _rows(part, depth + (not step.is_rewrite), seen, step.is_rewrite)

@@ -212,7 +212,8 @@ class ModelFacts:
             case Abs():
                 return self.limits(node.args[0]).absolute()
             case Pos():
-                return Interval(*(max(end, 0.0) for end in self.interval(node.args[0])))
+                low, high = self.interval(node.args[0])
+                return Interval(max(low, 0.0), max(high, 0.0))
             case atoms.Maximum() | atoms.Minimum():
                 pick = max if isinstance(node, atoms.Maximum) else min
                 return Interval(*map(pick, zip(*(part[:2] for part in each()))))

@@ -6,6 +6,7 @@ Each function returns them as a tuple, which is empty if the facts are enough, o
 from __future__ import annotations
 
 from collections.abc import Iterable
+from fractions import Fraction
 from math import isfinite
 from typing import TypeAlias
 
@@ -20,7 +21,7 @@ from karush.dsl.algebra import Add, Bilinear, Div, Linear, MatMul, Mul, Neg, Out
 from karush.dsl.arrays import Diag, Eye, Index, Kron, Ones, Zeros
 from karush.dsl.atoms import Sqrt
 from karush.dsl.constants import Inv, Pinv, Poly, Rbf
-from karush.dsl.nodes import Node, Size, Symbol
+from karush.dsl.nodes import Node, Number, Size, Symbol
 from karush.dsl.properties import Sign
 
 Needs: TypeAlias = tuple[Condition, ...] | None
@@ -73,7 +74,7 @@ class Finder:
     def within(self, node: Node, interval: Interval) -> Needs:
         low, high, low_is_open, _ = interval
         above = self.sign(node - low if low else node, Sign.POSITIVE if low_is_open else Sign.NONNEGATIVE)
-        return together([above, self.sign(high - node, Sign.NONNEGATIVE) if isfinite(high) else ()])
+        return together([above, self.sign(Number(high) - node, Sign.NONNEGATIVE) if isfinite(high) else ()])
 
     def _of_data(self, node: Node, sign: Sign) -> Needs:
         if isinstance(node, Neg):
@@ -99,19 +100,13 @@ class Finder:
             return self._of_form(linear_form(squares), sign) if squares else found
         if Sign.NONZERO in sign and not isinstance(node, Mul | Div | Sum | Index):
             return None
-        if (
-            (quadratic := form_in(node) or form_by_axis(node))
-            and (middle := quadratic.middle)
-            and middle.side != "entries"
-        ):
-            is_data = middle.factor.is_constant
-            return (
-                together([self.sign(quadratic.weight, Sign.NONNEGATIVE), self.semidefinite(middle.factor, sign)])
-                if is_data
-                else None
-            )
-        if quadratic and not node.shape:
-            return self.sign(quadratic.node, sign) if quadratic.node != node else self._of_product(node, sign)
+        quadratic = None if Sign.NONZERO in sign else form_in(node) or form_by_axis(node)
+        if quadratic and quadratic.middle and quadratic.middle.side != "entries":
+            matrix = quadratic.middle.factor
+            definite = self.semidefinite(matrix, sign) if matrix.is_constant else None
+            return together([self.sign(quadratic.weight, Sign.NONNEGATIVE), definite])
+        if quadratic and not node.shape and quadratic.node != node:
+            return self.sign(quadratic.node, sign)
         if isinstance(node, Bilinear | Div):
             return self._of_product(node, sign)
         if isinstance(node, Linear) and node.increasing:
@@ -130,7 +125,7 @@ class Finder:
         constant = common_shape_sum(fixed(form))
         if constant is None:
             return None
-        terms = [(constant, 1), *varying(form).items()] if fixed(form) or not form else list(form.items())
+        terms = [(constant, Fraction(1)), *varying(form).items()] if fixed(form) or not form else list(form.items())
         signs = [sign, *[sign.weak] * len(terms)]
         return together(self.sign(term, own if k > 0 else -own) for (term, k), own in zip(terms, signs))
 

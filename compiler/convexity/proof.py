@@ -129,7 +129,7 @@ def _lost_domains(problem: Problem, claims: list[Claim], facts: ModelFacts, read
     _suppose(bare, conditions)
     bare.add(*(found for domain in kept for found in inequalities(domain)))
     finder, prover = Finder(bare, readings), Prover(Finder(facts, readings))
-    found = []
+    found: list[Claim] = []
     for domain in lost:
         needs = finder.sign(_slack(domain), Sign.NONNEGATIVE) if domain.comparison in SIDES else None
         if needs is not None and set(needs) <= set(conditions):

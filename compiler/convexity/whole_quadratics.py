@@ -50,9 +50,8 @@ def _could_be_convex(terms: list[Node], attempt: Attempt) -> bool:
     products = [pair for term in terms for pair in _products(term)]
     if len(terms) == len(products) == 1:
         (_, core), *_ = weighted_terms(terms[0])
-        if (
-            isinstance(core, Mul) or products[0][0] == products[0][1] or form_in(core)
-        ):  # the ordinary rules have had their say
+        # A lone product is convex only as a square or a form, on which the ordinary rules have had their say.
+        if isinstance(core, Mul) or products[0][0] == products[0][1] or form_in(core):
             return False
     helpful = (term for term in terms if not attempt.is_proved(term, OPPOSITE[attempt.wanted], for_all_data=True))
     squared = frozenset().union(*(a.variables & b.variables for term in helpful for a, b in _products(term)))

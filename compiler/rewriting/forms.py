@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from functools import wraps
 from math import inf, isfinite
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from karush.dsl.algebra import Add, Bilinear, Div, Linear, Mul, Neg
 from karush.dsl.arrays import Ones, Zeros
@@ -27,7 +27,7 @@ def remembered(function: Callable[[Node], Result]) -> Callable[[Node], Result]:
 
     @wraps(function)
     def recall(node: Node) -> Result:
-        notes = vars(node)
+        notes = cast(dict[str, Any], vars(node))
         if function.__name__ not in notes:
             notes[function.__name__] = function(node)
         return notes[function.__name__]

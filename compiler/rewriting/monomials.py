@@ -8,7 +8,7 @@ from functools import reduce
 
 from karush.compiler.rewriting.forms import exact, from_form, linear_form, negated, ratio, scaled, weighted
 from karush.compiler.rewriting.rules import Context
-from karush.dsl.algebra import Div, Mul
+from karush.dsl.algebra import Add, Div, Mul
 from karush.dsl.atoms import Abs, AbsPower, Exp, Power, Sigmoid, Sqrt
 from karush.dsl.atoms.power import raised
 from karush.dsl.atoms.settings import ONE
@@ -93,7 +93,7 @@ def monomial(node: Node, context: Context) -> Monomial:
     if node == ONE:
         return Monomial()
     if isinstance(node, Sigmoid) and node.variables:
-        return Monomial(factors={1 + Exp(negated(node.args[0])): Fraction(-1)})
+        return Monomial(factors={Add(ONE, Exp(negated(node.args[0]))): Fraction(-1)})
     if isinstance(node, Abs) and node.variables and Sign.NONNEGATIVE in context.sign(node.args[0]):
         return monomial(node.args[0], context)
     if isinstance(node, Mul | Div):

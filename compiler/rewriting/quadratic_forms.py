@@ -83,7 +83,7 @@ def _peel(node: Node) -> tuple[list[Map], Node] | None:
     if isinstance(node, Neg):
         return [Map("entries", negated(ONE))], node.args[0]
     if isinstance(node, Div) and node.args[1].is_constant and node.args[0].shape == node.shape:
-        return [Map("entries", 1 / node.args[1])], node.args[0]
+        return [Map("entries", Div(ONE, node.args[1]))], node.args[0]
     if isinstance(node, Mul):
         for factor, inner in (node.args, node.args[::-1]):
             if factor.is_constant and inner.variables and inner.shape == node.shape:
@@ -218,7 +218,9 @@ def form_by_axis(node: Node) -> QuadraticForm | None:
         return None
     if not _is_product(entries) or entries.args[0].shape != entries.args[1].shape:
         return None
-    return quadratic_form(*entries.args, across="left" if node.options["axis"] == "rows" else "right")
+    return quadratic_form(
+        entries.args[0], entries.args[1], across="left" if node.options["axis"] == "rows" else "right"
+    )
 
 
 def squares_by_axis(node: Node, context: Context) -> Node | None:
