@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 import numpy as np
 
 from karush.backends.conic.embedding import Embedding, Linearisation, largest
@@ -11,15 +9,17 @@ from karush.backends.conic.formulation import Formulation
 from karush.backends.conic.method import iterates
 from karush.backends.conic.scaling import Scaling
 from karush.backends.run import Run
+from karush.function import Array
 
 MOST_ITERATIONS = 200
 PATIENCE, PROGRESS = 12, 0.7  # it gives up after this many iterations in which mu does not fall to this share
 LEAST_MU = 1e-36  # as a share of the first
 # The certificate is asked once gap and residuals are within these multiples of the tolerance, or the gap is far inside.
 NEAR_GAP, NEAR_RESIDUAL, FAR_INSIDE = 2.0, 10.0, 1e-2
+SLOW, NEAR_WHEN_SLOW = 0.3, 100.0  # and sooner if the last step left more than this share of the gap
 SMALL_VALUE = 1e-3  # of the scaled objective: the gap is measured against no less
 RAY_RESIDUAL = 1e-6  # and it is shown a ray once that is this good
-DEBUG = os.environ.get("DEBUG")
+SURPRISE = 1e4  # a variable this many times off its expected size calls for a new scaling
 
 
 class Attempt:
@@ -32,32 +32,42 @@ class Attempt:
 
     def settles(self) -> bool:
         """Whether the certificate accepted a point or a ray."""
-        run, scaling, mus = self.run, self.scaling, []
+        run, scaling, mus, gap_before = self.run, self.scaling, [], np.inf
         for iteration, (here, length) in enumerate(iterates(Embedding(scaling.problem))):
             self.last, tau, value = here, here.point.tau, here.value()
             gap = here.gap / tau / tau / max(abs(value), SMALL_VALUE)
             residual = max(here.primal_residual / here.primal_size, here.dual_residual / here.dual_size)
-            if DEBUG:
-                print(
-                    f"{iteration:3} {value / scaling.worth:.9e} gap {gap:.1e} p {here.primal_residual / tau:.1e} d {here.dual_residual / tau:.1e} mu {here.mu:.1e} tau {tau:.1e} k {here.point.kappa:.1e} x {largest(here.x) / tau:.1e} z {largest(here.z) / tau:.1e}",
-                    getattr(run.judge, "last", None) and ["%.0e" % v for v in run.judge.last.certificate[:3]],
-                )
             if not iteration or max(gap, residual) < self.least_error:
                 self.best, self.least_error = here, max(gap, residual)
-            is_settled = (self._is_near(gap, residual) and self._offer(here)) or self._offer_rays(here)
+            is_settled = (self._is_near(gap, residual, gap_before) and self._offer(here)) or self._offer_rays(here)
             if iteration:
                 x = self.formulation.point(scaling.primal(here.x / tau))
                 run.record(x, float(value / scaling.worth), float(residual), float(length), float(gap))
             if is_settled:
                 return True
             mus.append(here.mu)
+            gap_before = gap
             is_stuck = iteration > PATIENCE and not here.mu < PROGRESS * mus[-PATIENCE]
             if is_stuck or here.mu < LEAST_MU * mus[0] or iteration >= (run.settings.max_iter or MOST_ITERATIONS):
                 break
         return self._offer(self.best)
 
-    def _is_near(self, gap: float, residual: float) -> bool:
+    def sizes(self) -> Array | None:
+        """What the variables' sizes turned out to be, or None if they are about what the scaling took them for."""
+        x, blocks = np.abs(self.last.x) / self.last.point.tau, self.formulation.reduction.blocks
+        means = (np.bincount(blocks, x) / np.maximum(np.bincount(blocks), 1))[blocks]
+        sizes = np.where(means > 0, x + means, 1.0)
+        is_surprise = np.isfinite(sizes).all() and (np.abs(np.log(sizes)) > np.log(SURPRISE)).any()
+        return self.scaling.primal(sizes) if is_surprise else None
+
+    def looks_infeasible(self) -> bool:
+        last = self.last
+        return bool(last.point.kappa > last.point.tau and last.embedding.problem.b @ last.z < 0)
+
+    def _is_near(self, gap: float, residual: float, gap_before: float) -> bool:
         tol = self.run.settings.tol
+        if gap > SLOW * gap_before:
+            return gap <= NEAR_WHEN_SLOW * tol
         return gap <= (NEAR_GAP if residual <= NEAR_RESIDUAL * tol else FAR_INSIDE) * tol
 
     def _offer(self, here: Linearisation) -> bool:

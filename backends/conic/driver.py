@@ -9,6 +9,7 @@ import numpy as np
 
 from karush.backends.conic.attempt import Attempt
 from karush.backends.conic.formulation import Formulation, NoConeForm
+from karush.backends.conic.problem import Entries
 from karush.backends.conic.scaling import Scaling
 from karush.backends.conic.sequential import solve_by_models
 from karush.backends.program import Candidate, Program
@@ -16,6 +17,7 @@ from karush.backends.run import Run, Settings
 from karush.function import Array
 
 OPTIONS: dict[str, Any] = {}
+MOST_RESCALINGS = 2
 
 
 def refusal(program: Program) -> str | None:
@@ -41,7 +43,23 @@ def solve(program: Program, run: Run) -> str | None:
 
 
 def _settles(formulation: Formulation, run: Run) -> bool:
-    return Attempt(formulation, Scaling(formulation.problem), run).settles()
+    """After a failure, a ray is sought without the objective, and an optimum in the units that the failure revealed."""
+    program, attempt = formulation.program, Attempt(formulation, Scaling(formulation.problem), run)
+    if attempt.settles():
+        return True
+    if attempt.looks_infeasible():
+        problem = formulation.problem
+        bare = replace(problem, P=Entries.joined([]), q=np.zeros(len(problem.q)))
+        if Attempt(formulation, Scaling(bare), run).settles():
+            return True
+    for _ in range(MOST_RESCALINGS):
+        if (sizes := attempt.sizes()) is None:
+            break
+        formulation = Formulation(program, sizes)
+        attempt = Attempt(formulation, Scaling(formulation.problem, keep_units=True), run)
+        if attempt.settles():
+            return True
+    return False
 
 
 class _Trusting:

@@ -66,7 +66,7 @@ class MatrixInequalities:
         self.unknowns, self.pattern = np.arange(self.place.start, self.place.stop), self.schur.pattern
 
     def values(self) -> Array:
-        return self.schur.values(self.cone.inverse_root @ self.cone.inverse_root.mT)
+        return self.schur.values(self.cone.inverse_root)
 
     def reduce(self, right: Array) -> None:
         right[: self.size] += self.transposed @ self.cone.apply_inverse(right[self.place])
@@ -100,11 +100,11 @@ class MatrixVariables:
     def values(self) -> Array:
         root = self.cone.root
         if not self.is_curved:
-            return -self.schur.values(root @ root.mT)
+            return -self.schur.values(root)
         self.basis, singular, _ = np.linalg.svd(root)
         products = (singular[:, :, None] * singular[:, None, :]) ** 2
         self.weights = 1 / (1 / products + self.curvature[: len(root), None, None])
-        return -self.schur.weighted_values(self.basis, self.weights)
+        return -self.schur.gram(self.basis, self.weights)
 
     def _y(self, right: Array, force: Array) -> Array:
         own = right[self.place]

@@ -2,7 +2,7 @@
 
     P x + A'z + q tau = 0,    A x + s - b tau = 0,    kappa + q'x + b'z + x'Px / tau = 0,
 
-with s and z in their cones and tau, kappa >= 0. If tau > 0 then (x, s, z) / tau is optimal; if kappa > 0, z or x is a ray.
+with s and z in their cones and tau, kappa >= 0. With tau > 0, (x, s, z) / tau is optimal; else z or x is a ray.
 
 A step is written as (dx, dz) = w + theta (x, z) with theta = dtau / tau. Every right side then shrinks with the
 residuals, and the last equation holds no difference of large numbers.

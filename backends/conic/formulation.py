@@ -10,7 +10,7 @@ from karush.backends.conic.builder import Builder
 from karush.backends.conic.compress import Compressed, is_compressible
 from karush.backends.conic.cones.semidefinite import unpack
 from karush.backends.conic.expression import Expression, concatenate
-from karush.backends.conic.presolve import Reduction
+from karush.backends.conic.presolve import Objective, Reduction
 from karush.backends.conic.problem import Entries
 from karush.backends.program import Candidate, Constraint, Program, Quadratic, Term
 from karush.function import Array, Piecewise
@@ -21,7 +21,8 @@ class NoConeForm(Exception):
 
 
 class Formulation:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, sizes: Array | None = None) -> None:
+        """`sizes` are those of the cone program's variables, where an earlier attempt has shown them."""
         self.program, self.cones = program, Builder([block.stop - block.start for block in program.blocks])
         self.arguments: dict[Term, Array] = {}  # the symbols of each term's argument
         self.compressed: dict[Term, Compressed] = {}
@@ -37,7 +38,8 @@ class Formulation:
             if len(held := np.flatnonzero(np.isfinite(bound) & ~fixed)):
                 self.cones.nonnegative(sign * (Expression.of_symbols(held) - bound[held]))
         fixed = np.flatnonzero(fixed)
-        self.reduction = Reduction(self.cones, self.costs, self.forms, program.constant, fixed, program.lower[fixed])
+        objective = Objective(self.costs, self.forms, program.constant)
+        self.reduction = Reduction(self.cones, objective, fixed, program.lower[fixed], sizes)
         self.problem = self.reduction.problem
 
     def _lifted(self, z: Expression) -> Expression:

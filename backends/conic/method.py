@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,18 +12,18 @@ from karush.backends.conic.embedding import Aim, Embedding, Linearisation, Point
 from karush.backends.conic.start import starting_point
 from karush.function import Array
 
-E = lambda k, v: float(os.environ.get(k, v))
-# The share of the way to the boundary that a step goes: the further the predictor got, the nearer the second figure.
-TO_BOUNDARY = 0.99, 0.9999
-LONGEST_STEP = 1 / TO_BOUNDARY[0]
+# The share of the way to the boundary that a step goes: the further the predictor got, the nearer the last figure.
+# A curved cone punishes a point near its boundary more, so there a short step keeps further off.
+CAUTIOUS_SHARE, USUAL_SHARE, BOLD_SHARE = 0.9, 0.99, 0.9999
+LONGEST_STEP = 1 / USUAL_SHARE
 SHORTEST_STEP = 1e-6
 # Relative to the iterate: where the regularisation starts, and the range in which it stays.
-REGULARISATION, LEAST_REGULARISATION, MOST_REGULARISATION = E("REG", 1e-10), 1e-14, 1e-8
+REGULARISATION, LEAST_REGULARISATION, MOST_REGULARISATION = 1e-10, 1e-14, 1e-8
+PRIMAL_SHARE = 0.1  # x bears less of it than z: many of its entries are already held by bounds or by P
 TOLERABLE_ERROR = 30.0  # a step that misses its equations by more than this many times the allowance is tried again
 # A corrector is tried on a step that is not yet good, aims this much further, and herds products into this range.
 GOOD_STEP, AMBITION, SPREAD = 0.8, 0.3, 10.0
-SOLVES_PER_CORRECTOR, MOST_CORRECTORS = E("SPC", 4.0), 3
-DEBUG = os.environ.get("DEBUG")
+SOLVES_PER_CORRECTOR, MOST_CORRECTORS = 4.0, 3
 
 
 class Move(NamedTuple):
@@ -53,15 +52,13 @@ def iterates(embedding: Embedding) -> Iterator[tuple[Linearisation, float]]:
 
 
 def _accurate_move(here: Linearisation, usual: float) -> tuple[Move | None, float]:
-    """Less regularisation spoils the equations less, more keeps the factors stable, and pivoting does both at a price."""
-    best, balance = None, here.dual_size / here.primal_size * E("RB", 0.1)
+    """Less regularisation is truer to the equations, more keeps the factors stable; pivoting does both, slowly."""
+    best, balance = None, here.dual_size / here.primal_size * PRIMAL_SHARE
     ladder = (usual, False), (usual / 100, False), (usual * 100, False), (LEAST_REGULARISATION, True)
     for regularisation, pivoting in ladder:
         if not here.embedding.kkt.factor(regularisation * balance, regularisation / balance, pivoting):
             continue
         move = _predict_and_correct(here)
-        if DEBUG:
-            print(f"      reg {regularisation:.0e} err {move.error:.1e} len {move.length:.3f}")
         if move.error < (best.error if best else np.inf):
             best, usual = move, usual if pivoting else regularisation
         if move.error <= TOLERABLE_ERROR:
@@ -73,10 +70,13 @@ def _predict_and_correct(here: Linearisation) -> Move:
     point, embedding = here.point, here.embedding
     here.prepare()
     aim = Aim(1.0, point.s, point.tau * point.kappa)
-    predictor = here.step(here.direction(aim), aim)
+    direction = here.direction(aim)
+    if embedding.cones.matrices:
+        direction, _ = here.refined(direction, aim)  # a Schur complement is too rough even to predict with
+    predictor = here.step(direction, aim)
     reach = here.longest(predictor, 1.0)
 
-    centring = (1 - reach) ** E("PW", 3)
+    centring = (1 - reach) ** 3
     target = centring * here.mu
     shift = embedding.cones.shift(target, predictor.s, predictor.v[embedding.z])
     aim = Aim(1 - centring, shift, aim.last_shift + predictor.tau * predictor.kappa - target)
@@ -95,12 +95,10 @@ def _predict_and_correct(here: Linearisation) -> Move:
 
     refined, error = here.refined(direction, aim)
     move = move if refined is direction else _move(here, refined, aim)
-    low = (
-        TO_BOUNDARY[0]
-        if len(embedding.cones.parts) == 1 and orthant
-        else E("LO", 0.99) + (0.99 - E("LO", 0.99)) * min(move.length, 1)
-    )
-    return Move(move.step, move.length, min(max(reach, low), TO_BOUNDARY[1]), error)
+    share = USUAL_SHARE
+    if embedding.cones.parts != [orthant]:
+        share = CAUTIOUS_SHARE + (USUAL_SHARE - CAUTIOUS_SHARE) * min(move.length, 1.0)
+    return Move(move.step, move.length, min(max(reach, share), BOLD_SHARE), error)
 
 
 def _move(here: Linearisation, direction: Array, aim: Aim) -> Move:

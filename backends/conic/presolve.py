@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,24 +15,28 @@ from karush.function import Array
 CANCELLED = 1e-13
 
 
+class Objective(NamedTuple):
+    costs: list[Expression]  # to be summed
+    forms: list[tuple[Array, Array, Array]]  # the entries of the Hessian, over the symbols
+    constant: float
+
+
 class Reduction:
     """Fixed variables become constants. Rows that hold whatever x is are left out, with a dual value of zero."""
 
-    def __init__(
-        self, cones: Builder, costs: list[Expression], forms: list[Any], constant: float, fixed: Array, values: Array
-    ) -> None:
+    def __init__(self, cones: Builder, objective: Objective, fixed: Array, values: Array, sizes: Array | None) -> None:
         self.values, is_free = np.zeros(cones.variables), np.ones(cones.variables, bool)
         self.values[fixed], is_free[fixed] = values, False
         self.free = np.flatnonzero(is_free)
         self._substitution(cones, is_free)
         self.entries = Entries.joined(cones.entries)
-        P, q, constant = self._objective(costs, forms, constant)
+        P, q, constant = self._objective(*objective)
         matrix = self.entries.matrix(cones.rows, len(self.offset)) @ self.definitions
         b = np.concatenate([np.zeros(0), *cones.constants]) + self.entries.times(self.offset, cones.rows)
-        self.row_map, units = None, np.ones(len(q))
+        self.row_map, units = None, np.ones(len(q)) if sizes is None else sizes
+        self.blocks = np.repeat(np.arange(len(cones.block_sizes)), cones.block_sizes)[self.free]
         if len(cones.block_sizes) > 1 or len(set(cones.dials.leaders)) < len(cones.dials.leaders):
-            blocks = np.repeat(np.arange(len(cones.block_sizes)), cones.block_sizes)[self.free]
-            row_map, units = cones.dials.fit(Entries.of(matrix), b, q, P.diagonal(len(q)), blocks)
+            row_map, units = cones.dials.fit(Entries.of(matrix), b, q, P.diagonal(len(q)), self.blocks, sizes)
             self.row_map = row_map.matrix(cones.rows, cones.rows)
             matrix, b = self.row_map @ matrix, self.row_map @ b
         self.problem = ConeProgram(P, q, constant, *self._sorted(cones, matrix, b), units)

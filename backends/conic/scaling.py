@@ -16,18 +16,18 @@ FAR = 1e2  # an inequality that is this many units from binding at x = 0 counts 
 class Scaling:
     """The scaled program has x = columns * its x, z = rows * its z / worth, and an objective `worth` times as large."""
 
-    def __init__(self, problem: ConeProgram) -> None:
+    def __init__(self, problem: ConeProgram, keep_units: bool = False) -> None:
         A, P, q, b = problem.A, problem.P, problem.q, problem.b
         is_linear, bends = problem.rows_of(Kind.NONNEGATIVE), P.diagonal(len(q))
         is_bound = is_linear & (np.bincount(A.rows, minlength=len(b)) == 1)
-        rows, columns = _balance(problem, is_bound, bends)
+        rows, columns = _in_units(problem) if keep_units else _balance(problem, is_bound, bends)
         bounds = A.where(is_bound[A.rows])
         rows[bounds.rows] = 1 / np.abs(bounds.values * columns[bounds.columns])
 
         sides, is_loose = np.abs(rows * b), is_linear & (b > 0)
         slope, bend = _typical(columns * q), _typical(bends * columns**2)
         unit = max(_typical(sides[~is_loose]), np.median(sides[is_loose]) / FAR if is_loose.any() else 0.0)
-        unit = unit or (slope / bend if slope and bend else 1.0)
+        unit = 1.0 if keep_units else unit or (slope / bend if slope and bend else 1.0)
         # A limit far beyond all the others would drag the starting point out with it.
         rows[is_loose] /= np.maximum(sides[is_loose] / (unit * FAR), 1.0)
 
@@ -90,6 +90,13 @@ def _balance(problem: ConeProgram, is_bound: Array, bends: Array) -> tuple[Array
         rows /= np.sqrt(_largest(A.rows, sizes, height + 2))
         columns /= np.sqrt(_largest(A.columns, sizes, width + 1))
     return rows[groups], columns[:width]
+
+
+def _in_units(problem: ConeProgram) -> tuple[Array, Array]:
+    """Scales under which the columns have the program's own units, and each row's largest term is 1."""
+    groups, A = _groups(problem), problem.A
+    terms = np.abs(np.concatenate([A.values * problem.units[A.columns], problem.b]))
+    return 1 / _largest(np.concatenate([groups[A.rows], groups]), terms, len(groups))[groups], problem.units
 
 
 def _quotient(counts: Array, totals: Array) -> Array:

@@ -17,6 +17,7 @@ from karush.function import Array
 CHUNK_ENTRIES = 1 << 17  # of the products that are held at one time
 GATHER_COST = 12  # of picking out and multiplying one entry, beside one operation of a matrix product
 DENSE_SHARE = 0.1
+MOST_GRAM_ENTRIES = 3e7
 
 
 class Bundle(NamedTuple):
@@ -57,6 +58,9 @@ class Schur:
         self.bundles = self._bundle(
             matrix, rows[packed], columns[packed], entries.values / weights[packed], cone_of, slot_of
         )
+        # Against a full F the entries of W cancel, and only its root keeps the digits that a late iteration needs.
+        is_full = any(2 * bundle.support.shape[1] > order for bundle in self.bundles)
+        self.is_gram = is_full and cones * self.slots * len(rows) <= MOST_GRAM_ENTRIES
 
     def _bundle(
         self, matrix: Array, rows: Array, columns: Array, values: Array, cones: Array, slots: Array
@@ -88,9 +92,11 @@ class Schur:
         each = max(len(self.used[0]), self.order) * width if self._is_gathered(width) else self.order**2
         return max(1, CHUNK_ENTRIES // each)
 
-    def values(self, scaling: Array) -> Array:
-        """In the order of `pattern`, for W of shape (cones, order, order)."""
-        rows, columns = self.used
+    def values(self, root: Array) -> Array:
+        """In the order of `pattern`, for W = root root' of shape (cones, order, order)."""
+        if self.is_gram:
+            return self.gram(root, np.ones(root.shape))
+        (rows, columns), scaling = self.used, root @ root.mT
         products = np.zeros((self.cones, self.slots, len(rows)))
         for cones, slots, support, blocks in self.bundles:
             outer = scaling[cones[:, None], support]
@@ -102,12 +108,14 @@ class Schur:
                 products[cones, slots] = (outer.mT @ half).reshape(len(cones), -1).take(rows * self.order + columns, 1)
         return (self.inner @ products.mT.reshape(-1, self.slots)).reshape(self.wanted.shape)[self.wanted]
 
-    def weighted_values(self, basis: Array, weights: Array) -> Array:
-        """The same for the map V -> Q (weights * Q'VQ) Q', with an orthogonal Q and positive weights."""
+    def gram(self, basis: Array, weights: Array) -> Array:
+        """The same for the map V -> Q (weights * Q'VQ) Q', as inner products of the matrices Q'FQ."""
         rows, columns, packing = triangle(self.order)
         turned = np.zeros((self.cones, self.slots, len(rows)))
         for cones, slots, support, blocks in self.bundles:
             outer = basis[cones[:, None], support]
-            turned[cones, slots] = (outer.mT @ (blocks @ outer))[:, rows, columns]
+            turned[cones, slots] = (
+                (outer.mT @ (blocks @ outer)).reshape(len(cones), -1).take(rows * self.order + columns, 1)
+            )
         turned *= (np.sqrt(weights[:, rows, columns]) * packing)[:, None, :]
         return (turned @ turned.mT)[self.wanted]

@@ -43,8 +43,13 @@ class Dials:
         self.row_classes.append(self.class_count + (np.arange(rows) if len(first) > 1 else np.zeros(rows, int)))
         self.class_count += len(first)
 
-    def fit(self, A: Entries, b: Array, q: Array, bends: Array, blocks: Array) -> tuple[Entries, Array]:
-        """The map of the rows, and each variable's unit. `bends` is P's diagonal; `blocks` numbers each variable's."""
+    def fit(
+        self, A: Entries, b: Array, q: Array, bends: Array, blocks: Array, sizes: Array | None
+    ) -> tuple[Entries, Array]:
+        """The map of the rows, and each variable's unit, which is its size where that is known.
+
+        `bends` is P's diagonal, and `blocks` numbers each variable's block.
+        """
         dials, count = len(self.leaders), int(blocks.max(initial=0)) + 1
         # The objective is two more classes, with one more dial; a last unknown, held at 0, serves the constants.
         objective, nothing = dials + count, dials + count + 1
@@ -52,7 +57,7 @@ class Dials:
         row_classes = np.concatenate([np.zeros(0, int), *self.row_classes])
         data = Entries.joined(
             [
-                (row_classes[A.rows], blocks[A.columns], A.values),
+                (row_classes[A.rows], blocks[A.columns], A.values if sizes is None else A.values * sizes[A.columns]),
                 (row_classes, np.full(len(b), count), np.where(np.isfinite(b), b, 0.0)),
                 (np.full(len(q), self.class_count), blocks, q),
                 (np.full(len(q), self.class_count + 1), blocks, np.sqrt(np.abs(bends))),
@@ -60,11 +65,11 @@ class Dials:
         )
         own, block, size = _mean_sizes(data, self.class_count + 2, count + 1)
         first, second, share = classes.where(own)
-        unknowns = np.array([first, second, np.where(block < count, dials + block, nothing)])
+        unknowns = np.array([first, second, np.where((block < count) & (sizes is None), dials + block, nothing)])
         weights = np.array([share, 1 - share, np.ones(len(share))]) * (unknowns != nothing)
         logs = self._least_squares(unknowns, weights, -np.log(size), nothing + 1)
         scales = np.exp(classes.values * logs[classes.rows] + (1 - classes.values) * logs[classes.columns])
-        return self._row_map(scales[row_classes]), np.exp(logs[dials + blocks])
+        return self._row_map(scales[row_classes]), np.exp(logs[dials + blocks]) if sizes is None else sizes
 
     def _least_squares(self, unknowns: Array, weights: Array, targets: Array, size: int) -> Array:
         left, right = np.repeat(unknowns, 3, axis=0).ravel(), np.tile(unknowns, (3, 1)).ravel()

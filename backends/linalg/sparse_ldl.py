@@ -23,7 +23,7 @@ from karush.function import Array
 
 ALWAYS_DENSE = 80  # up to this order LAPACK wins whatever the pattern
 DENSE_SPEED = 30.0  # LAPACK's operations in the time of one sparse operation
-SUPERNODAL_SPEED = 3.0
+SUPERNODAL_SPEED, DENSE_SUPERNODAL_SPEED = 3.0, 8.0  # the same for supernodes: as a rule, and within a dense corner
 MOST_PIVOTED_WORK = 2e8  # pivoting multiplies the fill, and beyond this would take minutes
 CALL_COST = 1e5  # operations in the time that Python spends around one solve
 SOLVE_COST = 8.0  # sparse operations per row in a pair of triangular solves
@@ -177,10 +177,15 @@ def _border_last(size: int, rows: Array, columns: Array) -> tuple[Array | None, 
     rank = np.argsort(order)
     inner, apart = np.arange(size + 1.0), rows != columns
     border, ends = size - inner, (rank[rows[apart]], rank[columns[apart]])
-    entries = np.cumsum(np.bincount(np.maximum(*ends) + 1, minlength=size + 1)).astype(float)
+    later = np.bincount(np.minimum(*ends) + 1, minlength=size + 1).astype(float)  # each row's neighbours after it
+    entries = np.cumsum(np.bincount(np.maximum(*ends) + 1, minlength=size + 1), dtype=float)
     # The sparse part is priced as if it did not fill in, so a border is taken only where it surely pays.
-    work = np.square(np.bincount(np.minimum(*ends)), dtype=float).sum() * (entries / max(entries[-1], 1)) ** 2
+    work = later @ later * (entries / max(entries[-1], 1)) ** 2
     cost = work + (border + 1) * (SOLVE_COST * inner + 2 * entries) + 2 * border * size
     cost += (2 * border**2 * inner + 2 / 3 * border**3) / DENSE_SPEED
     best = int(np.argmin(cost))
+    # Where most of the work lies within the dense corner, it may be done sooner as supernodes.
+    in_corner = later[best + 1 :] @ later[best + 1 :]
+    if WORTH_LOADING_NUMBA <= work[-1] <= min(2 * in_corner, DENSE_SUPERNODAL_SPEED * cost[best]):
+        return None, size
     return (order if 0 < best < size else None), best

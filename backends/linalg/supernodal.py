@@ -90,7 +90,7 @@ def _factor(
     diagonal: Array,
     pivots: Array,
 ) -> None:
-    """One function on flat arrays: most supernodes are tiny, and a call or a view for each would cost more than they do."""
+    """One function on flat arrays: most supernodes are so tiny that a call or a view would cost more than they do."""
     nodes = len(first) - 1
     # Each finished supernode waits in the list of the next one that it updates; `cursor` is its place in `rows`.
     waiting, following, cursor = np.full(nodes, -1), np.full(nodes, -1), np.zeros(nodes, np.int64)
