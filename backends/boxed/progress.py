@@ -9,7 +9,7 @@ from karush.backends.boxed.split import CENTRE, HIGH, LINEAR, LOW, LOWER, RADIUS
 from karush.backends.run import Run
 from karush.function import Array
 
-# The error aimed at, as a share of the tolerance; and what the tolerance is multiplied by when the certificate refuses.
+# What the tolerance is multiplied by when the certificate refuses.
 AIM = 0.1
 # Rounds in which the error may fail to halve while the value stands still.
 IDLE_ROUNDS = 4

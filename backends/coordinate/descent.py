@@ -22,6 +22,7 @@ ROUTED_ROUNDS = 10
 FIRST_NEWCOMERS = 64
 # The share of its first gain at which a model is left, while the working set or the curvature may still change.
 ROUGH_SHARE = 1e-2
+NEAR_AIM = 0.4  # the error aimed at, as a share of the tolerance
 STIFFNESS = 0.3
 # The most entries of the dense matrix that makes a wide loss's Hessian exact.
 LARGEST_DOWNDATE = 1 << 24
@@ -110,7 +111,7 @@ class Descent:
         free, wanting = np.count_nonzero(self.urgency == np.inf), np.count_nonzero(self.urgency > 0)
         # Beyond those that want to move, it takes a few that nearly do.
         size = min(free + max(self.newcomers, free // 2), wanting + max(FIRST_NEWCOMERS // 2, wanting // 8))
-        fine = min(ROUGH_SHARE, (AIM * tol / error) ** 2 if error else 0.0) if size >= wanting else ROUGH_SHARE
+        fine = min(ROUGH_SHARE, (NEAR_AIM * tol / error) ** 2 if error else 0.0) if size >= wanting else ROUGH_SHARE
         if not self.is_quadratic or self.equalities:
             fine = max(fine, min(ROUGH_SHARE, error / 10))
         # Digits are wasted on a working set that will change again, unless they are as cheap as finding out.

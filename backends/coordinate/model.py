@@ -29,6 +29,7 @@ USEFUL_SHARE = 0.2
 SHORT_TURN, LONG_TURN = 0.25, 3.0
 # The sweeps use a Gram matrix if it costs no more than this many passes without one.
 GRAM_PASSES = 10
+SLOWING = 1.5
 LONGEST_CALL = 0.2  # seconds
 CONJUGATE_STEPS = 30
 HALVINGS = 12
@@ -39,6 +40,7 @@ class Pace:
     """What a run has learnt about sharing its time."""
 
     turn: float = CALL  # the seconds of sweeping between two steps on the face
+    factoring: float = np.inf  # the seconds of a Newton step, once its Gram matrix is known
     spent: float = 0.0  # the seconds of iterating so far, which a factorisation may cost too
 
 
@@ -88,6 +90,7 @@ class Model:
     def minimise(self, rough: float, fine: float, allowance: float, run: Run) -> None:
         """Until a pass gains the share `rough` of the first, and on towards `fine` for up to `allowance` seconds."""
         pace, opening, seconds = self.pace, 0.0, 0.0
+        pace.turn = min(pace.turn, pace.factoring)
         entry = self.columns.entry_time
         one_pass = (self.entries + VISIT * len(self.x)) * entry
         coupling = self.columns.layout, self.weights, self.is_gram, self.state
@@ -104,13 +107,20 @@ class Model:
             if gain <= (rough if seconds > allowance else fine) * opening:
                 return
             run.check_clock()
-            limit = allowance - seconds if gain <= rough * opening else np.inf
+            one_pass, is_rough = last_work * entry, gain <= rough * opening
+            # What the sweeps would need to finish, at a little under their present rate.
+            goal = (fine if is_rough or allowance == np.inf else rough) * opening
+            needed = SLOWING * work * entry * np.log(goal / gain) / np.log(gain / first) if gain < first else np.inf
+            limit = min(needed, allowance - seconds if is_rough else np.inf)
             fall, price = self._step_on_face(fine * opening, limit, run)
-            if price > limit:
+            if price <= limit:
+                seconds += price
+                is_useful = fall / price >= USEFUL_SHARE * gain / 2 / one_pass
+                pace.turn = min(price, pace.factoring) * (SHORT_TURN if is_useful else LONG_TURN)
+            elif limit < needed:
                 return
-            seconds += price
-            one_pass = last_work * entry
-            pace.turn = price * (SHORT_TURN if fall / price >= USEFUL_SHARE * gain / 2 / one_pass else LONG_TURN)
+            else:
+                pace.turn = needed
 
     def _image(self, columns: Columns, move: Array) -> Array:
         image = columns.combine(move)
@@ -138,7 +148,7 @@ class Model:
         if (least := price if price < np.inf else CONJUGATE_STEPS * iteration / 2) > limit:
             return 0.0, least
         if price < np.inf:
-            hessian = self._hessian(free)
+            hessian, self.pace.factoring = self._hessian(free), self._factoring_time(free)
             goal = face.descend(hessian if norms is None else norms.added_to(hessian), gradient, x, below, above, 0 * x)
         else:
             move, steps = self._conjugate_gradients(columns, free, gradient, norms, below - x, above - x, target, run)
@@ -156,11 +166,14 @@ class Model:
             goal = (x + goal) / 2
         return 0.0, min(price, limit)
 
-    def _direct_price(self, free: Array, most: float) -> float:
-        """The seconds for a Newton step by factorisation, or infinity if they are more than `most`."""
+    def _factoring_time(self, free: Array) -> float:
         # Each variable beyond the rank must be walked off the face.
         surplus = len(free) - np.count_nonzero(self.diagonal[free]) - self.rank
-        price = face.newton_time(len(free)) + max(0, surplus) * len(free) ** 2 * ENTRY
+        return face.newton_time(len(free)) + max(0, surplus) * len(free) ** 2 * ENTRY
+
+    def _direct_price(self, free: Array, most: float) -> float:
+        """The seconds for a Newton step by factorisation, or infinity if they are more than `most`."""
+        price = self._factoring_time(free)
         if not self.is_gram and price <= most:
             price += self.store.gram_time(self.variables[free], self.row_weights)
         return price if price <= most else np.inf
