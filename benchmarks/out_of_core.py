@@ -49,10 +49,11 @@ def main(options):
 
     count = int(np.ceil(EXCESS * WORKERS * WORKER_BYTES / (8 * BLOCK_ROWS * COLUMNS)))
     settings = {"threads_per_worker": 1, "memory_limit": int(WORKER_BYTES), "host": "127.0.0.1"}
+    settings |= {"dashboard_address": "127.0.0.1:0"}
     print_heading("back end", "on disk", "workers' limit", "status", "iterations", "time", "gradient", "workers' peak")
     with (
         tempfile.TemporaryDirectory() as folder,
-        LocalCluster(n_workers=WORKERS, dashboard_address=None, **settings) as cluster,
+        LocalCluster(n_workers=WORKERS, scheduler_kwargs={"dashboard": False}, **settings) as cluster,
         Client(cluster) as client,
     ):
         paths, y = write_blocks(Path(folder), count)

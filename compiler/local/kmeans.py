@@ -16,8 +16,12 @@ from karush.compiler.rewriting.forms import is_affine
 from karush.dsl.algebra import Add, MatMul, Mul, Neg, Outer, Transpose
 from karush.dsl.arrays import Ones
 from karush.dsl.atoms import Min, Norm, Power
-from karush.dsl.nodes import Node, Size, Symbol, substitute, walk
+from karush.dsl.nodes import Node, Size, Symbol, substitute, transform, walk
 from karush.dsl.problem import Problem
+
+
+def _by_size(node: Node) -> Node:
+    return Ones(*map(Size, node.shape)) if isinstance(node, Ones) else node
 
 
 def _between(distances: Node) -> tuple[Node, Node] | None:
@@ -28,7 +32,11 @@ def _between(distances: Node) -> tuple[Node, Node] | None:
         if right.rank == 2:
             squares = [Power(Norm(side, 2, axis="rows"), 2) for side in (left, right)]
             ones = [Ones(Size(side.shape[0])) for side in (left, right)]
-            if set(distances.args) == {Outer(squares[0], ones[1]), Outer(ones[0], squares[1]), Neg(Mul(2, product))}:
+            if {transform(arg, _by_size) for arg in distances.args} == {
+                Outer(squares[0], ones[1]),
+                Outer(ones[0], squares[1]),
+                Neg(Mul(2, product)),
+            }:
                 return left, right
     return None
 
