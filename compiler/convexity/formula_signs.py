@@ -20,7 +20,8 @@ from karush.dsl.properties import Sign
 Box: TypeAlias = dict[sympy.Symbol, Interval]
 
 # Limits on the search, which keep a failure quick.
-DEPTH, STEPS, OPERATIONS = 5, 40, 1500
+DEPTH, STEPS, OPERATIONS = 5, 40, 1000
+DIFFERENTIATED_OPERATIONS = 60
 BISECTIONS = 120
 # An end of an interval that is this near zero, but not zero, may be so by rounding.
 ROUNDING = 1e-13
@@ -104,6 +105,8 @@ class SignProver:
             return _of_polynomial(sympy.Poly(factor, *symbols), box[symbols[0]])
         if len(symbols) == 1 and not depth and (found := _by_bisection(factor, symbols[0], box[symbols[0]])):
             return found
+        if sympy.count_ops(factor) > DIFFERENTIATED_OPERATIONS:
+            return Sign.UNKNOWN
         return next(filter(None, (self._by_monotony(factor, symbol, box, depth) for symbol in symbols)), Sign.UNKNOWN)
 
     def _by_monotony(self, formula: sympy.Expr, symbol: sympy.Symbol, box: Box, depth: int) -> Sign:

@@ -10,9 +10,10 @@ from karush.compiler.convexity import ConvexQuadratic, analyse, analyse_with_dat
 from karush.compiler.convexity.formula_signs import SignProver
 from karush.compiler.convexity.intervals import Interval
 from karush.compiler.evaluate import Evaluator
+from karush.compiler.rewriting.quadratic_forms import form_by_axis, form_in
 from karush.dsl import atoms
-from karush.dsl.algebra import Dot, Mean, Sum
-from karush.dsl.arrays import Index, Stack
+from karush.dsl.algebra import Dot, Mean, Outer, Sum
+from karush.dsl.arrays import Diag, Index, Stack, Trace
 from karush.dsl.nodes import Number, Symbol, walk
 from karush.dsl.problem import Constraint, Declaration, Problem
 from karush.dsl.properties import Sign
@@ -180,3 +181,37 @@ def check_sign(seed):
 def test_proved_signs_of_formulas_hold():
     with np.errstate(all="ignore"):
         assert sum(map(check_sign, range(18))) >= 4
+
+
+def check_form(seed):
+    """Whether a random inner product was read as a quadratic form, which then had the same value."""
+    random = np.random.default_rng(seed)
+    pick, other, matrix = Composer(random).pick, Symbol("Q", (2, 2)), Symbol("Z", (2, 2), True)
+
+    def data():
+        return pick([P, other, P.T, other.T, P @ other, (P @ other).T, C * P, Diag(A), Outer(A, P @ A) * other])
+
+    def mapped(node):
+        for _ in range(random.integers(4)):
+            ways = [data() @ node, C * node, -node, node / C]
+            node = pick([*ways, node @ data(), node @ data(), P * node] if node.rank == 2 else [*ways, A * node])
+        return node
+
+    core = pick([X, X + A, matrix, matrix - P])
+    left, right = mapped(core), mapped(core)
+    ways = [Dot(left, right), Sum(left * right)]
+    if core.rank == 1:
+        ways += [Dot(data(), Outer(left, right)), Trace(data() @ Outer(left, right) @ data())]
+    else:
+        ways += [Trace(left.T @ right), Trace(data() @ left @ right.T @ data()), Dot(data(), left * right)]
+        ways += [Sum(left * right, axis=pick(["rows", "cols"])), Dot(data(), left.T @ right)]
+    node = pick(ways)
+    form = form_in(node) or form_by_axis(node)
+    shapes = {"c": (), "a": 2, "x": 2, "P": (2, 2), "Q": (2, 2), "Z": (2, 2)}
+    evaluate = Evaluator({name: random.normal(size=shape) for name, shape in shapes.items()})
+    assert form is None or evaluate(form.node) == pytest.approx(np.sum(evaluate(node)))
+    return form is not None
+
+
+def test_quadratic_forms_keep_their_values():
+    assert sum(map(check_form, range(300))) >= 150
