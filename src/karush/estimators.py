@@ -6,12 +6,14 @@ import os
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from karush.compiler.formula import Formula
+from karush.dsl.elaborate import NeedsData
 from karush.dsl.nodes import Shape, Symbol, size_symbol, walk
 from karush.dsl.printing import to_text
 from karush.dsl.problem import Declaration
@@ -20,6 +22,7 @@ from karush.errors import DataError, KarushError, ShapeError
 from karush.extras import require
 from karush.function import Array
 from karush.model import Model, compile_model
+from karush.options import OPTION_NAMES
 from karush.solution import Solution
 
 if not TYPE_CHECKING:
@@ -72,7 +75,15 @@ class ConvexEstimator(BaseEstimator):
         return tags
 
     def _model(self) -> Model:
-        return self.model if isinstance(self.model, Model) else _compiled(compile_model(self.model).text)
+        model = self.model if isinstance(self.model, Model) else _compiled(compile_model(self.model).text)
+        with suppress(NeedsData):
+            _parameters(model)
+            return model
+        # Only data tells its parameters from its variable, and any data of the right ranks will do.
+        target = self.target or ("Y" if re.search(r"\bY\b", re.sub("#.*", "", model.text)) else "y")
+        data = {name: value for name, value in self._parameters.items() if name not in OPTION_NAMES}
+        data |= {self.features: np.eye(2), target: np.eye(2) if target[0].isupper() else np.ones(2)}
+        return Model(model.text, model.data | data)
 
     def _target(self, model: Model) -> str:
         return _parameter(model, "target", self.target or ("Y" if "Y" in _parameters(model) else "y"))

@@ -23,6 +23,8 @@ from karush.labels import Axes, column_labels, size_labels
 if TYPE_CHECKING:
     from karush.model import Model
 
+WITHOUT_SOLUTION = ("infeasible", "unbounded", "unattained")
+
 
 class Named(dict[str, Any]):
     """Arrays by name, where a Greek letter is the same name as its spelling."""

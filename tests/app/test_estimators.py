@@ -52,6 +52,16 @@ def test_an_undeclared_model_with_other_names():
     assert ours.predict(X[:1]) == pytest.approx(Ridge(2, fit_intercept=False).fit(X, y).predict(X[:1]))
 
 
+def test_a_model_whose_variable_only_the_data_settles():
+    ours = ConvexRegressor("minimize ||X w - c y||^2", "X w", c=2, tol=1e-9).fit(X, y)
+    assert ours.predict(X[:3]) == pytest.approx(X[:3] @ np.linalg.lstsq(X, 2 * y)[0])
+
+
+def test_a_kernel_of_the_new_rows_with_themselves_is_refused():
+    with pytest.raises(ShapeError):
+        ConvexClassifier(EXAMPLES / "svm_kernel.cvx", "K (y .* alpha)").fit(POINTS, CODES == 0)
+
+
 ZERO_ONE = """parameter X[n, d], y[n] in {0, 1}
 variable w[d], b
 let z = X w + b

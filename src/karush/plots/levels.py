@@ -12,7 +12,7 @@ from karush.function import Array
 from karush.instance import start_values
 from karush.plots.canvas import Solutions, axes, by_name, entry_names, legend, plain
 from karush.plots.plane import Plane, data_entries, is_planar
-from karush.solution import Solution
+from karush.solution import WITHOUT_SOLUTION, Solution
 
 Entries: TypeAlias = Iterator[tuple[Any, str]]
 
@@ -23,8 +23,10 @@ MOST_BOUNDARIES = 40
 MOST_ARROWS = 4
 MOST_MARKERS = 60
 ARROW = 0.3  # of half the window
+DOT = 1e-3  # points that lie closer than this share of their size give the window no scale
+PLAIN_HALF = 3.0  # for a window about the origin that nothing else settles
 STEP = 1e-6  # of half the window, for slopes
-FEASIBLE, BOUNDARY, LEVEL, PULL = "#dcefdc", "#2e7d46", "#8a94a0", "#c62828"
+BOUNDARY, LEVEL, PULL = "#2e7d46", "#8a94a0", "#c62828"
 COLOURS = ("C0", "C1", "C4", "C5", "C6", "C9")
 MARKS = {"optimal": "optimum", "local": "local optimum", "unbounded": "a feasible point"}
 
@@ -47,7 +49,7 @@ def landscape(solutions: Solutions, start: Mapping[str, Any] | None = None, limi
         raise KarushError("`limits` is ((left, right), (bottom, top)).")
     with np.errstate(all="ignore"):
         side = FINE_GRID if data_entries(first) <= MOST_DATA_FOR_FINE_GRID else COARSE_GRID
-        grid = np.meshgrid(*(np.linspace(*ends, side) for ends in limits))
+        grid = np.meshgrid(*(np.linspace(low, high, side) for low, high in limits))
         values = np.array([plane(point) for point in np.reshape(grid, (2, -1)).T]).T.reshape(-1, side, side)
         shown = [*_levels(ax, grid, values[0], first), *_feasible(ax, grid, values, plane), *_trails(ax, trails)]
         shown += _answer(ax, plane, np.ptp(limits, axis=1).min() / 2)
@@ -59,7 +61,7 @@ def landscape(solutions: Solutions, start: Mapping[str, Any] | None = None, limi
 
 def _iterates(plane: Plane, solution: Solution) -> list[Array]:
     """Those of a model without a solution run off, and would shrink the rest of the picture to a dot."""
-    if solution.status in ("infeasible", "unbounded", "unattained"):
+    if solution.status in WITHOUT_SOLUTION:
         return []
     return [plane.point(step.x) for step in solution.history if step.x is not None]
 
@@ -73,8 +75,9 @@ def _window(plane: Plane, trails: list[Array]) -> Array:
         points = np.vstack([points, np.outer([-1, 1], np.full(2, np.hypot(*answer)))])
     points = points[np.isfinite(points).all(axis=1)]
     span, centre = np.ptp(points, axis=0).max(), (points.min(axis=0) + points.max(axis=0)) / 2
-    is_a_dot = span <= np.sqrt(solution.certificate.tol) * max(1.0, np.abs(centre).max())
-    half = 2 * (np.abs(centre).max() if np.abs(centre).max() > span * 1e4 else 1.0) if is_a_dot else 0.8 * span
+    size = np.abs(centre).max()
+    half = 0.8 * span if span > DOT * max(size, DOT) else 2 * size if size > DOT else PLAIN_HALF
+    half = max(half, PLAIN_HALF) if solution.status == "unbounded" else half  # its point is arbitrary
     return centre[:, None] + [-half, half]
 
 
@@ -86,7 +89,8 @@ def _levels(ax: Any, grid: Any, heights: Array, solution: Solution) -> Entries:
     shares = np.linspace(0, 1, LEVELS + 2)[1:-1] ** 2
     levels = np.unique(np.quantile(known, shares if solution.problem.sense == "minimize" else 1 - shares))
     curves = ax.contour(*grid, heights, levels, colors=LEVEL, linewidths=0.7, linestyles="solid")
-    ax.clabel(curves, levels[::2], fmt="%.3g", fontsize="x-small")
+    digits = 3 + max(0, round(np.log10(np.abs(known).min() / np.ptp(known) + 1)))  # enough to tell them apart
+    ax.clabel(curves, levels[::2], fmt=f"%.{digits}g", fontsize="x-small")
     yield curves.legend_elements()[0][0], "level curves"
     if solution.status in ("optimal", "local") and _is_held(solution) and known.min() < solution.value < known.max():
         curve = ax.contour(*grid, heights, [solution.value], colors="0.2", linewidths=1.1, linestyles="dashed")
@@ -98,12 +102,14 @@ def _is_held(solution: Solution) -> bool:
 
 
 def _feasible(ax: Any, grid: Any, values: Array, plane: Plane) -> Entries:
-    rows = values[1:]
-    if len(inequalities := rows[~plane.is_equality]):
-        worst = np.where(np.isfinite(values[0]), inequalities.max(axis=0), np.nan)
-        if (worst < 0).any():
-            region = ax.contourf(*grid, worst, [2 * worst[np.isfinite(worst)].min(), 0], colors=FEASIBLE, zorder=0)
-            yield region.legend_elements()[0][0], "inequalities hold" if plane.is_equality.any() else "feasible set"
+    rows, is_inequality = values[1:], ~plane.is_equality
+    if plane.solution.status == "infeasible":  # they have no point in common, so each is shaded by itself
+        for owner in np.unique(plane.owners[is_inequality])[: len(COLOURS)]:
+            excess, label = rows[plane.owners == owner].max(axis=0), plain(plane.constraints[owner].label)
+            yield from _shade(ax, grid, excess, COLOURS[owner % len(COLOURS)], f"{label} holds")
+    elif is_inequality.any():
+        excess = np.where(np.isfinite(values[0]), rows[is_inequality].max(axis=0), np.nan)
+        yield from _shade(ax, grid, excess, BOUNDARY, "feasible set" if is_inequality.all() else "inequalities hold")
     crossing = np.flatnonzero((rows < 0).any(axis=(1, 2)) & (rows > 0).any(axis=(1, 2)))
     nearest = crossing[np.argsort(-plane(plane.point(plane.solution.variables))[1:][crossing])][:MOST_BOUNDARIES]
     drawn = {}
@@ -111,6 +117,11 @@ def _feasible(ax: Any, grid: Any, values: Array, plane: Plane) -> Entries:
         width, name = (2.2, "equality") if plane.is_equality[row] else (0.9, "boundary of a constraint")
         drawn[name] = ax.contour(*grid, rows[row], [0], colors=BOUNDARY, linewidths=width, linestyles="solid")
     yield from ((curve.legend_elements()[0][0], name) for name, curve in drawn.items())
+
+
+def _shade(ax: Any, grid: Any, excess: Array, colour: str, label: str) -> Entries:
+    if (lowest := excess.min(where=np.isfinite(excess), initial=0.0)) < 0:
+        yield ax.contourf(*grid, excess, [2 * lowest, 0], colors=colour, alpha=0.18).legend_elements()[0][0], label
 
 
 def _trails(ax: Any, trails: dict[str, Array]) -> Entries:

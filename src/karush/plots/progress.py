@@ -57,4 +57,4 @@ def _errors(solution: Solution, measure: str, optimum: float) -> Array:
         errors = np.abs(values - optimum if measure == "value" else values)
     # A logarithmic scale has no zero, so an exact answer is drawn at the level of rounding.
     size = abs(optimum) if measure == "value" and 0 < abs(optimum) < np.inf else 1.0
-    return np.where(errors == 0, np.finfo(float).eps * size, errors)
+    return np.where(errors == 0, errors.min(where=errors > 0, initial=np.finfo(float).eps * size), errors)

@@ -6,16 +6,15 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from warnings import catch_warnings, filterwarnings
 
 from karush import plots
 from karush.errors import KarushError
 from karush.extras import require
 from karush.plots.plane import data_entries, is_planar
 from karush.report.markup import Html, tag
-
-if TYPE_CHECKING:
-    from karush.solution import Solution
+from karush.solution import WITHOUT_SOLUTION, Solution
 
 # Level curves take a pass over the data for each of thousands of points.
 MOST_DATA_FOR_LEVELS = 200_000
@@ -33,7 +32,8 @@ def figures(solution: Solution) -> list[Html]:
     found = []
     for position, (draw, size, caption) in enumerate(wanted):
         figure, buffer = Figure(size, layout="constrained"), io.StringIO()
-        with matplotlib.rc_context({"svg.hashsalt": str(position), "svg.fonttype": "path"}):
+        with matplotlib.rc_context({"svg.hashsalt": str(position), "svg.fonttype": "none"}), catch_warnings():
+            filterwarnings("ignore", "Glyph .* missing")  # the browser sets the text, in its own fonts
             draw(ax=figure.subplots())
             figure.savefig(buffer, format="svg")
         found.append(tag("figure", _inline(buffer.getvalue()), tag("figcaption", caption)))
@@ -44,9 +44,9 @@ def _wanted(solution: Solution) -> Iterator[tuple[Callable[..., Any], tuple[floa
     if is_planar(solution) and data_entries(solution) <= MOST_DATA_FOR_LEVELS:
         yield partial(plots.landscape, solution), (7, 4.8), "The objective's level curves in the plane of the unknowns."
     vectors = [name for name, value in solution.variables.items() if value.ndim == 1 and value.size > 2]
-    for name in () if solution.status == "infeasible" else vectors[:1]:
+    for name in () if solution.status in WITHOUT_SOLUTION else vectors[:1]:
         yield partial(plots.entries, solution, name), (7, 3), f"The entries of {name}."
-    if solution.iterations > 1:
+    if solution.iterations > 1 and solution.status not in WITHOUT_SOLUTION:
         caption = "Progress by iteration. The residual and the gap are the back end's own measures."
         yield partial(plots.convergence, solution), (7, 3.4), caption
 

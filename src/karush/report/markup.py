@@ -9,6 +9,7 @@ from typing import TypeAlias
 from xml.etree import ElementTree
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_BREAKS = frozenset("+\N{MINUS SIGN}=\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN OR EQUAL TO}")
 
 
 class Html(str):
@@ -47,17 +48,33 @@ def maths(latex: str) -> Html:
     from latex2mathml.converter import convert_to_element
 
     root = convert_to_element(latex)
-    root.attrib = {"displaystyle": "true"}
     for element in root.iter():
         # The converter leaves character references in the text, and relies on nothing being escaped afterwards.
         element.text = element.text and html.unescape(element.text)
-    for row in root.iter("mrow"):
-        _tidy(row)
-    return Html(ElementTree.tostring(root, encoding="unicode", short_empty_elements=False))
+    for element in root.iter():
+        _tidy(element)
+    return _breakable(root[0])
+
+
+def _breakable(row: ElementTree.Element) -> Html:
+    """Browsers never break a formula, so it is cut after each outer sign, and an outer array becomes a table."""
+    if [part.tag for part in row] == ["mtable"]:
+        return tag(
+            "table", (tag("tr", (tag("td", _breakable(cell)) for cell in line)) for line in row[0]), kind="array"
+        )
+    pieces = [ElementTree.Element("math", displaystyle="true")]
+    for part in row:
+        pieces[-1].append(part)
+        if part.tag == "mo" and part.text in _BREAKS and part.get("form") != "prefix":
+            part.set("form", "infix")
+            pieces.append(ElementTree.Element("math", displaystyle="true"))
+    return Html("<wbr>".join(ElementTree.tostring(piece, encoding="unicode", method="html") for piece in pieces))
 
 
 def _tidy(row: ElementTree.Element) -> None:
-    """Set brackets and signs as TeX would: browsers pad a stretchy bracket, and space a leading minus as a difference."""
+    """Browsers pad a stretchy bracket, and space a leading minus as if it were a difference."""
+    if row.tag not in ("mrow", "mtd"):
+        return
     is_tall = any(part.tag in ("mfrac", "mtable") for part in row.iter())
     follows_operand = False
     for part in row:

@@ -11,12 +11,12 @@ import numpy as np
 import scipy.sparse
 
 from karush.compiler.duality import Section
-from karush.errors import KarushError
+from karush.errors import ConvexityError, KarushError
 from karush.model import Model
 from karush.report import results, working
 from karush.report.figures import figures
 from karush.report.markup import Content, Html, joined, maths, table, tag
-from karush.solution import Solution
+from karush.solution import WITHOUT_SOLUTION, Solution
 from karush.terminal import number
 
 LONGEST_TITLE = 70
@@ -28,6 +28,7 @@ CERTIFICATE = (
     "These measures are taken on the model and its data, apart from the method that found the point. They limit how "
     "far it is from feasible, how far its multipliers are from balancing the gradient, and the duality gap."
 )
+LOCAL_CERTIFICATE = "Without convexity, these measure only how nearly the conditions for a local optimum hold."
 POINTS = {"unbounded": "A feasible point", "unattained": "A point near the limit", "unfinished": "The best point found"}
 
 
@@ -41,9 +42,11 @@ def page(solution: Solution) -> str:
 
 
 def _title(comment: str) -> tuple[str, str]:
-    """The opening comment's first sentence, if that is short, and the rest."""
-    first, *rest = re.split(r"(?<=\w\w)\.(?: |$)", comment, maxsplit=1)
-    return (first, "".join(rest)) if 0 < len(first) <= LONGEST_TITLE else ("Optimisation report", comment)
+    """The opening comment up to its first full stop or colon, if that is short, and the rest."""
+    first, *rest = re.split(r"(?<=\w\w)[.:](?: |$)", comment, maxsplit=1)
+    if not 0 < len(first) <= LONGEST_TITLE:
+        return "Optimisation report", comment
+    return first, comment if comment[len(first) :].startswith(":") else "".join(rest)
 
 
 def _sections(solution: Solution) -> Iterator[tuple[str, Content]]:
@@ -51,14 +54,21 @@ def _sections(solution: Solution) -> Iterator[tuple[str, Content]]:
     model = Model.from_problem(solution.problem, solution.data)
     written = [tag("h3", "As written"), working.source(solution.model.text)]
     yield "Model", [tag("div", maths(model.latex()), kind="line"), written, _data(solution)]
-    yield from _answer(solution)
+    is_convex = _is_convex(model)
+    yield from _answer(solution, is_convex)
     yield "Plots", figures(solution)
-    is_convex = model.analysis.is_convex and solution.status != "local"
-    yield "Why it is convex" if is_convex else "Convexity", working.convexity(model.analysis)
+    yield "Why it is convex" if is_convex else "Convexity", working.convexity(model.analysis, is_convex)
     yield "Lagrangian", _derived(lambda: working.typeset(model.lagrangian().body))
-    yield "KKT conditions", _derived(lambda: _kkt(model, solution))
+    yield "KKT conditions", _derived(lambda: _kkt(model, solution, is_convex))
     if is_convex:
         yield "Dual", _derived(lambda: _dual(model))
+
+
+def _is_convex(model: Model) -> bool:
+    try:
+        return model.check().is_convex
+    except ConvexityError:
+        return False
 
 
 def _data(solution: Solution) -> Content:
@@ -77,7 +87,7 @@ def _described(value: Any) -> str:
     return f"{size} matrix" if value.ndim == 2 else f"vector of {size}"
 
 
-def _answer(solution: Solution) -> Iterator[tuple[str, Content]]:
+def _answer(solution: Solution, is_convex: bool) -> Iterator[tuple[str, Content]]:
     constraints = results.constraints(solution)
     if solution.status == "infeasible":
         words = "Added up with these weights, the constraints give an inequality that no point can meet."
@@ -88,7 +98,7 @@ def _answer(solution: Solution) -> Iterator[tuple[str, Content]]:
         tables = results.arrays(solution, solution.direction, "direction")
         yield "The direction of improvement", tag("div", tables, kind="tables")
     if certificate := results.certificate(solution):
-        yield "Certificate", [tag("p", CERTIFICATE), certificate]
+        yield "Certificate", [tag("p", CERTIFICATE if is_convex else LOCAL_CERTIFICATE), certificate]
 
 
 def _derived(derive: Callable[[], Content]) -> Content:
@@ -99,14 +109,17 @@ def _derived(derive: Callable[[], Content]) -> Content:
         return tag("p", "Not derived. ", results.with_code(error.message))
 
 
-def _kkt(model: Model, solution: Solution) -> Content:
+def _kkt(model: Model, solution: Solution, is_convex: bool) -> Content:
     kkt = model.kkt()
-    if solution.status in ("infeasible", "unbounded", "unattained"):
+    if solution.status in WITHOUT_SOLUTION:
         return [tag("p", "The model has no solution, so no point meets all of these."), working.typeset(kkt.body)]
     found = kkt(solution)
-    # Subgradients need the remarks that say what they are.
-    stated = [working.typeset(kkt.body), tag("h3", "At this point")] if found.subgradients else ""
-    return [stated, working.residuals(found)]
+    if found.subgradients:  # they need the remarks that say what they are
+        return [working.typeset(kkt.body), tag("h3", "At this point"), working.residuals(found)]
+    return [
+        "" if is_convex else tag("p", "Without convexity they do not prove a point best."),
+        working.residuals(found),
+    ]
 
 
 def _dual(model: Model) -> Content:

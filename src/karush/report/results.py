@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from karush.dsl.printing import to_text
 from karush.labels import entry_axes
 from karush.report.markup import Content, Html, table, tag
+from karush.solution import WITHOUT_SOLUTION, Solution
 from karush.terminal import abridge, number, sized
-
-if TYPE_CHECKING:
-    from karush.solution import Solution
 
 ROWS_SHOWN = 20
 COLUMNS_SHOWN = 7
@@ -67,7 +67,10 @@ def _array(name: str, values: np.ndarray, axes: list[Sequence[Any]], heading: st
         return table((sized(name, values), heading), _entries(values, axes[0]), "numbers")
     columns = abridge(values.shape[1], COLUMNS_SHOWN)
     rows = [
-        [GAP if i is None else str(axes[0][i]), *(GAP if None in (i, j) else number(values[i, j]) for j in columns)]
+        [
+            GAP if i is None else str(axes[0][i]),
+            *(GAP if None in (i, j) else number(float(values[i, j])) for j in columns),
+        ]
         for i in abridge(len(values), ROWS_SHOWN)
     ]
     return table((sized(name, values), *(GAP if j is None else str(axes[1][j]) for j in columns)), rows, "numbers")
@@ -86,11 +89,16 @@ def _entries(values: np.ndarray, labels: Sequence[Any]) -> Iterator[tuple[Conten
 def constraints(solution: Solution) -> Html:
     if not solution.duals or solution.status in ("unbounded", "unattained"):
         return Html()
+    problem = solution.problem
+    written = {c.label: tag("code", to_text(replace(c, label=""), problem.lets)) for c in problem.all_constraints}
     if solution.status == "infeasible":
-        rows = [(sized(label, ray), _in_a_line(ray)) for label, ray in solution.duals.items() if np.any(ray)]
-        return table(("constraint", "weight in the contradiction"), rows) if rows else Html()
-    found = [(sized(label, m), _count(solution.active[label]), _in_a_line(m)) for label, m in solution.duals.items()]
-    return table(("constraint", "active", "multiplier"), found)
+        rows = [(written[name], sized(name, m), _in_a_line(m)) for name, m in solution.duals.items() if np.any(m)]
+        return table(("constraint", "multiplier", "weight"), rows) if rows else Html()
+    found = [
+        (written[name], _count(solution.active[name]), sized(name, m), _in_a_line(m))
+        for name, m in solution.duals.items()
+    ]
+    return table(("constraint", "active", "multiplier", "value"), found)
 
 
 def _count(active: np.ndarray) -> str:
@@ -105,7 +113,7 @@ def _in_a_line(values: Any) -> str:
 
 
 def certificate(solution: Solution) -> Html:
-    if solution.status in ("infeasible", "unbounded", "unattained"):
+    if solution.status in WITHOUT_SOLUTION:
         return Html()
     primal, dual, gap, tol = solution.certificate
     measures = {"primal residual": primal, "dual residual": dual, "gap": gap}

@@ -33,13 +33,14 @@ def _line(line: Line, section: Section) -> Html:
     def shown(part: Part) -> Content:
         if isinstance(part, str):
             return part
-        return maths(part.latex if isinstance(part, Notation) else to_latex(part, section.lets))
+        latex = part.latex if isinstance(part, Notation) else to_latex(part, section.lets)
+        return latex and maths(latex)
 
     is_indented = isinstance(line[0], str) and line[0].startswith("  ")
     return tag("div", map(shown, line), kind="line indented" if is_indented else "line")
 
 
-def convexity(analysis: Analysis) -> list[Html]:
+def convexity(analysis: Analysis, holds: bool) -> list[Html]:
     """The proof, with each expression above its parts."""
     proof = analysis.explanation
 
@@ -55,9 +56,10 @@ def convexity(analysis: Analysis) -> list[Html]:
                 )
 
     conclusion = maths(proof.conditions.latex()) if proof.conditions else "convex"
+    remark = f" The data {'meets' if holds else 'does not meet'} this." * bool(proof.is_convex and proof.conditions)
     return [
-        table(("expression", "is", "because"), rows(), "proof"),
-        tag("p", "The model is ", conclusion if proof.is_convex else "not proved convex", "."),
+        table(("expression", "verdict", "reason"), rows(), "proof"),
+        tag("p", "The model is ", conclusion if proof.is_convex else "not proved convex", ".", remark),
     ]
 
 
