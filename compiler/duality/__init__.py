@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from karush.compiler.binding import bind
 from karush.compiler.convexity import Analysis, analyse_with_data
@@ -19,6 +22,7 @@ from karush.compiler.duality.points import Points
 from karush.compiler.duality.remarks import Rules, recovery_notes, strong_duality
 from karush.compiler.evaluate import Evaluator
 from karush.dsl.atoms import AbsPower
+from karush.dsl.atoms.curve import Curve
 from karush.dsl.nodes import Node, substitute, transform, walk
 from karush.dsl.problem import Problem
 from karush.errors import ConvexityError, DataError
@@ -43,9 +47,12 @@ def fitted(analysis: Analysis, data: Mapping[str, Any]) -> Analysis:
         evaluate = Evaluator(bind(analysis.written, data))
     except DataError:
         return analysis
-    powers = [node for node in walk(*roots_in(analysis.problem)) if isinstance(node, AbsPower)]
+    nodes = list(walk(*roots_in(analysis.problem)))
+    powers = [node for node in nodes if isinstance(node, AbsPower)]
     # The conjugate of |x|^p changes its form at p = 1.
     is_generic = not any(p.is_constant and not p.shape and evaluate(p) == 1 for _, p in (node.args for node in powers))
+    # A curve may be a plain power once its exponent is known.
+    is_generic = is_generic and not any(isinstance(node, Curve) for node in nodes)
     if is_generic and analysis.is_convex and not analysis.conditions.check(evaluate):
         return analysis
     try:
@@ -79,7 +86,16 @@ class Duality:
 
     @cached_property
     def dual(self) -> Dual:
-        return dual(self.problem, self.analysis)
+        """A dual that rests on the value of an exponent declares that value, and so refuses any other."""
+        found = dual(self.problem, self.analysis)
+        pinned, data = set(walk(*self.analysis.pinned_exponents)), self._points.data
+        parameters = (
+            replace(each, choices=(np.asarray(data[each.symbol.label]).item(),))
+            if each.symbol in pinned and not each.symbol.shape and each.symbol.label in data
+            else each
+            for each in found.problem.parameters
+        )
+        return found._replace(problem=replace(found.problem, parameters=tuple(parameters)))
 
     @cached_property
     def strong_duality(self) -> Section:

@@ -103,7 +103,7 @@ def _through_kink(context: Context, found: Stationarity, atom: Atom, weight: Nod
     )
     slopes: list[Node] = []
     for index, z in enumerate(atom.operands):
-        symmetric = index in getattr(atom, "symmetric_operands", ())
+        symmetric = context.has_symmetric_slope(atom, index, inside)
         slopes.append(context.fresh(z.shape, SUBGRADIENT_LETTERS, symmetric) if z.variables else spread(ZERO, z.shape))
     conjugate = atom.conjugate(tuple(slope * side for slope in slopes), inside, context.facts)
     names: dict[Node, Node] = {a: context.fresh(a.shape, SUBGRADIENT_LETTERS) for a in conjugate.auxiliaries}

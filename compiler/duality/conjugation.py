@@ -17,7 +17,7 @@ from karush.compiler.duality.equations import balanced, solved
 from karush.compiler.duality.quadratics import conjugate_quadratic, is_quadratic
 from karush.compiler.rewriting.forms import is_affine
 from karush.dsl.algebra import Dot, Sum, spread
-from karush.dsl.atoms import Abs, AbsPower, Atom, Conjugate, Entrywise, Huber, Norm, Power, Reduction
+from karush.dsl.atoms import Abs, AbsPower, Atom, Conjugate, Huber, Norm, Power, Reduction
 from karush.dsl.atoms.curve_conjugate import CurveConjugate
 from karush.dsl.atoms.settings import TWO, can_divide_by
 from karush.dsl.constants import Compare
@@ -150,11 +150,7 @@ class _Bend:
         operand = atom.operands[index]
         if operand.is_constant:
             return spread(ZERO, operand.shape)
-        is_mirrored = isinstance(atom, Entrywise) or (isinstance(atom, Reduction) and not atom.axis)
-        symmetric = index in getattr(atom, "symmetric_operands", ()) or (
-            operand.rank == 2 and is_mirrored and all(map(self.context.is_symmetric, (*atom.args, weight)))
-        )
-        slope = self.context.fresh(operand.shape, SLOPE_LETTERS, symmetric)
+        slope = self.context.fresh(operand.shape, SLOPE_LETTERS, self.context.has_symmetric_slope(atom, index, weight))
         self.draft.inner.append(slope)
         trend = atom.monotonicity(index, self.facts)
         if not is_affine(operand) and atom.curvature(self.facts) is not Curvature.AFFINE:

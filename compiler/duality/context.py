@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from karush.compiler.convexity import Analysis
 from karush.compiler.simplify import Simplifier
-from karush.dsl.atoms import derivatives
+from karush.compiler.simplify.terms import build
+from karush.dsl.algebra import Add
+from karush.dsl.atoms import Atom, Entrywise, Reduction, derivatives
 from karush.dsl.nodes import FUNCTIONS, Node, Number, Shape, Size, Symbol, walk
 from karush.dsl.problem import Bound, Constraint, Declaration, Problem
 from karush.dsl.properties import Sign
@@ -119,7 +121,19 @@ class Context:
 
     def symmetric_part(self, node: Node) -> Node:
         """(M + M') / 2, leaving alone the terms that are symmetric already."""
-        return node if self.is_symmetric(node) else self.simplify.shortest((node + node.T) / 2)
+        if self.is_symmetric(node):
+            return node
+        terms = [build((term,), node.shape) for term in self.simplify.terms(node)]
+        kept = list(filter(self.is_symmetric, terms))
+        others = Add(*(term for term in terms if term not in kept))
+        return self.simplify(Add(*kept, self.simplify.shortest((others + others.T) / 2)))
+
+    def has_symmetric_slope(self, atom: Atom, index: int, weight: Node) -> bool:
+        """Whether the slope in one operand can be taken symmetric: transposing everything changes nothing."""
+        if index in getattr(atom, "symmetric_operands", ()):
+            return True
+        is_mirrored = isinstance(atom, Entrywise) or (isinstance(atom, Reduction) and not atom.axis)
+        return is_mirrored and atom.args[index].rank == 2 and all(map(self.is_symmetric, (*atom.args, weight)))
 
 
 def lets_of(problem: Problem, simplify: Simplifier) -> tuple[tuple[str, Node], ...]:

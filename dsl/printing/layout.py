@@ -116,7 +116,7 @@ class Printer:
         ]
 
     def choices(self, declared: Declaration) -> str:
-        return ", ".join(self.show(Number(int(c) if c == int(c) else c)) for c in declared.choices)
+        return ", ".join(self.show(Number(int(c) if c % 1 == 0 else c)) for c in declared.choices)
 
     def indices(self, node: Index) -> str:
         def one(axis: int, index: Node) -> str:

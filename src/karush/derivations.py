@@ -105,14 +105,15 @@ class Derivations:
     def _duality(self) -> Duality:
         from karush.compiler.duality import Duality, fitted
 
-        def solver(problem: Problem, data: Mapping[str, Any]) -> Any:
-            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the caller judges the answer
-                return self.from_problem(problem).solve(data)
-
         analysis = self.analysis
         if self.data and self.has_all_data:
             analysis = fitted(analysis, self.data)
-        return Duality(self.problem, analysis, self.data, solver)
+        return Duality(self.problem, analysis, self.data, self._solved)
+
+    @classmethod
+    def _solved(cls, problem: Problem, data: Mapping[str, Any]) -> Any:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the caller judges the answer
+            return cls.from_problem(problem).solve(data)
 
     @property
     def _convex_duality(self) -> Duality:

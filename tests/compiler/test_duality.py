@@ -1,5 +1,6 @@
 """Duals as a textbook prints them, and as models that must solve."""
 
+import pickle
 import re
 import textwrap
 from pathlib import Path
@@ -130,6 +131,15 @@ def test_an_awkward_model_has_its_dual(name):
 def test_data_can_choose_the_form_of_the_dual():
     model = compile_model("parameter c[n], p\nvariable x[n] >= 0\nmaximize sum(x^p) - c' x", {"c": [1, 2], "p": 0.5})
     assert model.dual().solve().value == pytest.approx(1 / 4 + 1 / 8)
+    with pytest.raises(DataError, match="p"):
+        model.dual().solve(p=0.3)
+    assert compile_model(model.text).dual().solve(model.data).value == pytest.approx(1 / 4 + 1 / 8, rel=1e-6)
+
+
+def test_a_model_can_be_pickled_with_its_derivations():
+    model = compile_model(TEXTBOOK["lasso"][0])
+    printed = str(model.derive())
+    assert str(pickle.loads(pickle.dumps(model)).derive()) == printed
 
 
 def test_a_conjugate_without_a_formula_has_the_right_value():
