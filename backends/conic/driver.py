@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,8 @@ from karush.backends.conic.sequential import solve_by_models
 from karush.backends.program import Candidate, Program
 from karush.backends.run import Run, Settings
 from karush.function import Array
+
+Method = Callable[[Formulation, Run], bool]  # True once the certificate has a proof
 
 OPTIONS: dict[str, Any] = {}
 MOST_RESCALINGS = 2
@@ -34,12 +37,17 @@ def cost(program: Program, tol: float) -> float:
 
 
 def solve(program: Program, run: Run) -> str | None:
+    return solve_cone_form(program, run, _settles)
+
+
+def solve_cone_form(program: Program, run: Run, settles: Method) -> str | None:
+    """Runs a method on the cone form; or, if a smooth function has none, on a sequence of quadratic models."""
     with np.errstate(all="ignore"):
         try:
             formulation = Formulation(program)
         except NoConeForm:
-            return solve_by_models(program, run, lambda model, tol: _minimise(model, tol, run))
-        return None if _settles(formulation, run) else "it made no more progress"
+            return solve_by_models(program, run, lambda model, tol: _minimise(model, tol, run, settles))
+        return None if settles(formulation, run) else "it made no more progress"
 
 
 def _settles(formulation: Formulation, run: Run) -> bool:
@@ -78,7 +86,7 @@ class _Trusting:
         return True
 
 
-def _minimise(program: Program, tol: float, outer: Run) -> Candidate | None:
+def _minimise(program: Program, tol: float, outer: Run, settles: Method) -> Candidate | None:
     judge = _Trusting()
-    _settles(Formulation(program), Run(Settings(tol, deadline=outer.settings.deadline), judge))
+    settles(Formulation(program), Run(Settings(tol, deadline=outer.settings.deadline), judge))
     return judge.candidate
