@@ -9,13 +9,15 @@ objective, and raises the price until theta reaches 0 or the multipliers prove t
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from karush.backends import conic
 from karush.backends.conic.cones import Product
-from karush.backends.conic.formulation import Formulation, NoConeForm
+from karush.backends.conic.driver import solve_cone_form
+from karush.backends.conic.formulation import Formulation
 from karush.backends.conic.kkt import KKT
 from karush.backends.conic.krylov import refine
 from karush.backends.conic.problem import ConeProgram, Kind
@@ -28,7 +30,8 @@ from karush.function import Array
 # mu, the weight of the barrier, is divided by `growth` after each centring. A large first mu shows more of the path.
 OPTIONS = {"growth": 20.0, "mu": None}
 
-NEWTON_STEPS = 80  # in one centring
+NEWTON_STEPS = 40  # in one centring
+LEAST_STRIDE = 0.02  # a centring that fails is tried again with a fraction of the change in mu or the price
 CENTRED = 1e-7  # the squared Newton decrement at which a centring ends
 ROUGHLY_CENTRED = 1e-1  # the same in phase I; below it a full step is safe
 TO_BOUNDARY = 0.99
@@ -41,7 +44,7 @@ PIVOTED_REGULARISATION = 1e-15
 TOLERABLE_ERROR = 1e3  # times the accuracy asked of a solve; beyond it, pivot from then on
 SOLVE_ACCURACY = 1e-11
 PRICE_RISE = 3.0  # the Newton decrement that a rise causes, per root of the barrier's degree
-PRICE_RISES = 40
+PRICE_RISES = 60
 NO_INTERIOR = 1e-11  # a theta this small that cannot reach 0 is left as it is
 LEAST_MU = 1e-22
 NEAR = 10.0  # the certificate is asked once the gap is within this factor of the tolerance
@@ -78,7 +81,7 @@ class Path:
         self.theta, self.mu = float(self.shortfall.any()), float(len(self.x) + len(self.z))
         self.price: float | None = None  # None until a Newton step next sets it
         self.is_phase_one = bool(self.theta)
-        self.is_pivoting = False
+        self.is_pivoting, self.stride = False, 1.0
 
     def _split(self, v: Array) -> tuple[Array, Array]:
         return v[: len(self.x)], v[len(self.x) :]
@@ -135,7 +138,9 @@ class Path:
             x_rate, z_rate = self._solve(0 * dx, self.shortfall)
             worth, stiffness = self.shortfall @ (z + dz), abs(self.shortfall @ z_rate)
             if self.price is None:
-                self.price = max(worth, 0.0) + PRICE_RISE * ((self.cones.degree + 1) * self.mu * stiffness) ** 0.5
+                self.price = (
+                    max(worth, 0.0) + self.stride * PRICE_RISE * ((self.cones.degree + 1) * self.mu * stiffness) ** 0.5
+                )
             surplus = self.price - worth
             change = -self.theta if surplus >= self.theta * stiffness else -surplus / stiffness
             dx, dz, saving = dx + change * x_rate, dz + change * z_rate, -change * (surplus + change * stiffness)
@@ -177,6 +182,18 @@ class Path:
             previous = decrement
         return abs(decrement)
 
+    def advance(self, run: Run, growth: float) -> float:
+        """Moves to the next central point. Newton's method can jam against a curved boundary if that is too far."""
+        before = self.x, self.s, self.z, self.theta, self.mu
+        while True:
+            self.mu, self.price = self.mu / growth**self.stride, None
+            decrement = self.centre(run)
+            if decrement < 1 or self.stride < LEAST_STRIDE or (self.is_phase_one and not self.theta):
+                self.stride = min(1.0, 1.5 * self.stride)
+                return decrement
+            self.x, self.s, self.z, self.theta, self.mu = before
+            self.stride /= 3
+
 
 def solve(program: Program, run: Run) -> str | None:
     growth = run.settings.options["growth"]
@@ -184,35 +201,34 @@ def solve(program: Program, run: Run) -> str | None:
         raise BackendError(f"The option growth must be a number above 1, not {growth!r}.")
     if (mu := run.settings.options["mu"]) is not None and not (isinstance(mu, int | float) and 0 < mu < np.inf):
         raise BackendError(f"The option mu must be a positive number, not {mu!r}.")
-    try:
-        formulation = Formulation(program)
-    except NoConeForm:
-        return "a function has no cone form"
+    return solve_cone_form(program, run, partial(_settles, growth=growth))
+
+
+def _settles(formulation: Formulation, run: Run, growth: float) -> bool:
     scaling = Scaling(formulation.problem)
     path = Path(scaling.problem)
     for _ in range(PRICE_RISES):
         if path.theta <= NO_INTERIOR:
-            return _follow(path, formulation, scaling, run)
-        path.centre(run)
+            return _follow(path, formulation, scaling, run, growth)
+        path.advance(run, 1.0)
         ray = formulation.candidate(scaling.primal(path.x), scaling.dual(path.z), is_ray=True)
         if path.theta and path.problem.b @ path.z < 0 and run.judge.infeasible(ray):
-            return None
-        path.price = None
-    return "phase I found no point inside the constraints"
+            return True
+    return False
 
 
-def _follow(path: Path, formulation: Formulation, scaling: Scaling, run: Run) -> str | None:
-    path.is_phase_one, failures = False, 0
+def _follow(path: Path, formulation: Formulation, scaling: Scaling, run: Run, growth: float) -> bool:
+    path.is_phase_one, path.stride, failures = False, 1.0, 0
+    decrement = path.centre(run)
     path.mu = (run.settings.options["mu"] or 0.0) * scaling.worth or path.mu
     while path.mu > LEAST_MU and failures < 2:
-        decrement = path.centre(run)
         x, value, gap = scaling.primal(path.x), path.value(), path.mu * path.cones.degree
         is_near = gap <= NEAR * run.settings.tol * max(abs(value), SMALL_VALUE)
         is_proved = is_near and run.offer(formulation.candidate(x, scaling.dual(path.z)))
         run.record(formulation.point(x), value / scaling.worth, decrement**0.5, 1.0, gap / scaling.worth)
         has_run_off = PULL * (path.x @ path.x) > 1 + path.cones.degree
         if is_proved or (has_run_off and run.judge.unbounded(formulation.direction(x))):
-            return None
+            return True
         failures = 0 if decrement < 1 else failures + 1
-        path.mu /= run.settings.options["growth"]
-    return "its centring steps made no more progress"
+        decrement = path.advance(run, growth)
+    return False

@@ -13,7 +13,6 @@ from karush.function import Array
 
 TO_BOUNDARY = 0.99
 HALVINGS = 50
-ACCURACY = 1e-9  # of a refined solve
 LOOSEST_ACCURACY = 3e-2  # of conjugate gradients
 MOST_CORRECTORS = 3
 CENTRAL = 0.1  # products within this factor of their target need no further correction
@@ -45,7 +44,7 @@ class Stepper:
 
     def solve(self, shift: Array, extra: Array | float = 0.0, is_rough: bool = False) -> Direction:
         accuracy = LOOSEST_ACCURACY if is_rough else self.cg_accuracy
-        return self.state.direction(self.system, shift, accuracy if self.system.is_iterative else ACCURACY, extra)
+        return self.state.direction(self.system, shift, accuracy, extra)
 
     def direction(self, gap: float) -> tuple[Direction, float]:
         """The corrected direction, and the share of the gap that it aims to leave."""

@@ -96,8 +96,8 @@ def _separable(own: Array, piece: Curvature, cache: Cache) -> Solver | None:
 
 
 def preconditioner(diagonal: Array, pieces: Sequence[Curvature], cache: Cache) -> Solver:
-    largest = max(pieces, key=lambda piece: piece.matrix.work)
-    if isinstance(largest.stiffness, GroupHessian):
+    largest = max(pieces, key=lambda piece: piece.matrix.work, default=None)
+    if largest and isinstance(largest.stiffness, GroupHessian):
         others = [piece for piece in pieces if piece is not largest]
         if solver := _separable(sum(diagonals(diagonal, others)), largest, cache):
             return solver

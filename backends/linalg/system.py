@@ -16,7 +16,7 @@ from karush.backends.linalg.curvature import Curvature, GroupHessian, diagonal_o
 from karush.backends.linalg.dense import DenseFactors, end_to_end
 from karush.backends.linalg.factor import Cholesky
 from karush.backends.linalg.gram import Cache
-from karush.backends.linalg.iterative import conjugate_gradients, iteration_seconds
+from karush.backends.linalg.iterative import ConjugateGradients, iteration_seconds
 from karush.backends.linalg.layout import Layout, choose_layout
 from karush.backends.linalg.preconditioners import preconditioner
 from karush.backends.program import Program
@@ -24,6 +24,7 @@ from karush.function import Array, Hessian
 
 LEAST_SHIFT = 1e-15
 REFINEMENTS = 4
+REFINED = 1e-9  # the relative residual at which refinement stops
 EXPECTED_CG_ITERATIONS = 40
 MOST_CG_ITERATIONS = 2000
 # A kept row with less than this share of the greatest stiffness is given that much.
@@ -50,10 +51,7 @@ def outline(program: Program) -> list[Curvature]:
 
 def plan(blocks: Sequence[slice], pieces: Sequence[Curvature]) -> tuple[Layout, float]:
     """The best factorisation, and the seconds that conjugate gradients are expected to take in its place."""
-    layout = choose_layout(blocks, pieces)
-    if any(piece.stiffness is None for piece in pieces):
-        return layout, np.inf
-    return layout, EXPECTED_CG_ITERATIONS * iteration_seconds(blocks[-1].stop, pieces)
+    return choose_layout(blocks, pieces), EXPECTED_CG_ITERATIONS * iteration_seconds(blocks[-1].stop, pieces)
 
 
 class NewtonSystem:
@@ -65,22 +63,27 @@ class NewtonSystem:
     def __init__(
         self, blocks: Sequence[slice], pieces: Sequence[Curvature], cache: Cache, may_iterate: bool = True
     ) -> None:
-        self.layout, iterating = plan(blocks, pieces)
-        self.is_iterative = may_iterate and iterating < self.layout.seconds
-        self.patience = int(min(MOST_CG_ITERATIONS, 2 * EXPECTED_CG_ITERATIONS * self.layout.seconds / iterating))
-        self.cache = cache
-        self.rows = end_to_end([pieces[position].matrix.shape[0] for position in self.layout.kept])
-        if self.layout.is_sparse:
+        self.blocks, self.pieces, self.cache = blocks, pieces, cache
+        layout, iterating = plan(blocks, pieces)
+        self.patience = int(min(MOST_CG_ITERATIONS, 2 * EXPECTED_CG_ITERATIONS * layout.seconds / iterating))
+        self.use(layout, may_iterate and iterating < layout.seconds)
+
+    def use(self, layout: Layout, is_iterative: bool) -> None:
+        self.layout, self.is_iterative = layout, is_iterative
+        equalities = tuple(position for position, piece in enumerate(self.pieces) if piece.stiffness is None)
+        self.kept = equalities if is_iterative else layout.kept
+        self.rows = end_to_end([self.pieces[position].matrix.shape[0] for position in self.kept])
+        if layout.is_sparse and not is_iterative:
             from karush.backends.linalg.sparse import SparseFactors
 
-            self.factors: DenseFactors | SparseFactors = SparseFactors(self.layout)
+            self.factors: DenseFactors | SparseFactors = SparseFactors(layout)
         else:
-            self.factors = DenseFactors(blocks, self.layout, cache)
+            self.factors = DenseFactors(self.blocks, layout, self.cache)
 
     @property
     def is_plain(self) -> bool:
         """Whether it is one Cholesky factorisation of the whole matrix, which needs no refinement."""
-        return not (self.is_iterative or self.layout.kept or self.layout.eliminated or self.layout.is_sparse)
+        return not (self.is_iterative or self.kept or self.layout.eliminated or self.layout.is_sparse)
 
     def cholesky(self) -> Cholesky:
         """The factorisation of a plain system."""
@@ -92,57 +95,56 @@ class NewtonSystem:
     ) -> None:
         """If the matrix `is_alike` to the last one, their preconditioner is the same."""
         self.diagonal, self.pieces, self.shift = diagonal, pieces, shift
-        if self.is_iterative:
-            if not is_alike:
-                self.precondition = preconditioner(diagonal, pieces, self.cache)
-            return
         self.compliance = np.zeros(self.rows[-1].stop if self.rows else 0)
-        for rows, position in zip(self.rows, self.layout.kept):
+        for rows, position in zip(self.rows, self.kept):
             stiffness = pieces[position].stiffness
             if isinstance(stiffness, np.ndarray):
                 self.compliance[rows] = 1 / np.maximum(stiffness, LEAST_STIFFNESS * (stiffness.max() or 1.0))
-        self.factors.factor(diagonal, pieces, self.compliance, shift)
+        if not self.is_iterative:
+            self.factors.factor(diagonal, pieces, self.compliance, shift)
+            return
+        if not is_alike:
+            self.precondition = preconditioner(diagonal, [p for p in pieces if p.stiffness is not None], self.cache)
+        self.iteration = ConjugateGradients(diagonal, pieces, self.precondition)
 
-    def solve(self, force: Array, loads: Sequence[Array | None], accuracy: float = 1e-10) -> Solution:
-        """A load of None is zero. `accuracy` is the relative residual at which to stop iterating or refining."""
-        if self.is_iterative:
-            right = self._folded(force, loads, ())
-            found = conjugate_gradients(self.diagonal, self.pieces, right, self.precondition, accuracy, self.patience)
-            if found.has_converged or self.patience == MOST_CG_ITERATIONS:
-                return self._completed(found.step, right[:0], loads, found.moves)
-            self.is_iterative = False
-            self.factor(self.diagonal, self.pieces, self.shift)
-        kept = self.layout.kept
-        on_variables, on_rows = self._folded(force, loads, kept), np.zeros(len(self.compliance))
-        for rows, position in zip(self.rows, kept):
+    def solve(self, force: Array, loads: Sequence[Array | None], accuracy: float = REFINED) -> Solution:
+        """A load of None is zero. `accuracy` is the relative residual at which conjugate gradients stop."""
+        on_variables, on_rows = self._folded(force, loads), np.zeros(len(self.compliance))
+        for rows, position in zip(self.rows, self.kept):
             if (load := loads[position]) is not None:
                 on_rows[rows] = -load if self.pieces[position].stiffness is None else -load * self.compliance[rows]
+        if self.is_iterative:
+            found = self.iteration.solve(on_variables, on_rows, accuracy, self.patience)
+            if found.has_converged or self.patience == MOST_CG_ITERATIONS:
+                return self._completed(found.step, found.multipliers, loads, found.moves)
+            self.use(self.layout, is_iterative=False)
+            self.factor(self.diagonal, self.pieces, self.shift)
+            return self.solve(force, loads)
         step, duals = self.factors.solve(on_variables, on_rows)
         if self.is_plain:
             return self._completed(step, duals, loads)
-        return self._refined(step, duals, force, loads, on_rows, accuracy)
+        return self._refined(step, duals, force, loads, on_rows)
 
-    def _folded(self, force: Array, loads: Sequence[Array | None], kept: tuple[int, ...]) -> Array:
+    def _folded(self, force: Array, loads: Sequence[Array | None]) -> Array:
         total = force.copy()
         for position, (piece, load) in enumerate(zip(self.pieces, loads)):
-            if load is not None and position not in kept:
+            if load is not None and position not in self.kept:
                 piece.matrix.add_transposed(load, total)
         return -total
 
     def _completed(
         self, step: Array, found: Array, loads: Sequence[Array | None], moves: list[Array] | None = None
     ) -> Solution:
-        kept = () if self.is_iterative else self.layout.kept
         moves, duals = moves or [piece.matrix @ step for piece in self.pieces], []
         for position, (piece, move, load) in enumerate(zip(self.pieces, moves, loads)):
-            if position in kept:
-                duals.append(found[self.rows[kept.index(position)]])
+            if position in self.kept:
+                duals.append(found[self.rows[self.kept.index(position)]])
             else:
                 duals.append(piece.resist(move) if load is None else piece.resist(move) + load)
         return Solution(step, moves, duals)
 
     def _refined(
-        self, step: Array, duals: Array, force: Array, loads: Sequence[Array | None], on_rows: Array, accuracy: float
+        self, step: Array, duals: Array, force: Array, loads: Sequence[Array | None], on_rows: Array
     ) -> Solution:
         best, least = None, np.inf
         for remaining in range(REFINEMENTS, -1, -1):
@@ -151,7 +153,7 @@ class NewtonSystem:
             has_stalled = not error < least / 2
             if best is None or error < least:
                 best, least = solution, error
-            if has_stalled or error <= accuracy or not remaining:
+            if has_stalled or error <= REFINED or not remaining:
                 break
             corrections = self.factors.solve(*residuals)
             step, duals = step + corrections[0], duals + corrections[1]
@@ -168,7 +170,7 @@ class NewtonSystem:
         for piece, move, dual in zip(self.pieces, solution.moves, solution.duals):
             piece.matrix.add_transposed(-dual, of_variables)
             work += float(np.abs(move) @ np.abs(dual))
-        for rows, position in zip(self.rows, self.layout.kept):
+        for rows, position in zip(self.rows, self.kept):
             of_rows[rows] -= solution.moves[position]
         wasted = float(np.abs(of_variables) @ np.abs(step) + np.abs(of_rows) @ np.abs(duals))
         return (of_variables, of_rows), wasted / (work or 1.0)

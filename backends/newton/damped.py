@@ -22,7 +22,7 @@ PATIENCE = 5  # refused offers in a row that are no better than the last
 INFEASIBLE_PATIENCE = 40
 KINKED_PATIENCE = 12  # about what the interior-point method takes on any Huber loss
 LOOSEST_ACCURACY = 0.3  # of conjugate gradients
-SMALL_VALUE = 1e-2  # a value is measured against at least this share of the first decrement
+SMALL_VALUE = 1e-2  # a value is measured against at least this share of the first step's descent
 FLAT_DIRECTION = 1e-3  # curvature explains less than this share of the descent
 RECEDING = 1e-9
 LEVEL = 1e-12  # a relative change in the value that may be rounding
@@ -82,12 +82,10 @@ class Newton:
 
     def proves_no_optimum(self, found: Solution, line: Line, descent: float) -> bool:
         """A singular system answers with a huge step along its null space, which is the ray that is wanted."""
-        if not abs(line.bend(line.origin)) < FLAT_DIRECTION * abs(descent) and self.is_feasible:
-            return False
         changes = dict(zip(self.program.constraints, found.duals[len(line.moves) :]))
         if changes and self.run.judge.infeasible(Candidate(self.point.x, changes)):
             return True
-        return self.run.judge.unbounded(found.step)
+        return abs(line.bend(line.origin)) < FLAT_DIRECTION * abs(descent) and self.run.judge.unbounded(found.step)
 
 
 def runs_off(line: Line) -> bool:
@@ -115,8 +113,8 @@ class Progress:
         self.tol, self.first, self.value, self.is_level = tol, 0.0, np.inf, False
         self.error, self.rate = np.inf, 1.0  # before the last step, and the share that the step before it left
 
-    def update(self, descent: float, value: float) -> None:
-        previous, self.first = self.error, self.first or abs(descent)
+    def update(self, descent: float, step: float, value: float) -> None:
+        previous, self.first = self.error, self.first or abs(step * descent)
         self.error = (abs(descent) / (abs(value) + SMALL_VALUE * self.first or 1.0)) ** 0.5
         self.is_level, self.value = abs(self.value - value) <= LEVEL * (abs(value) + SMALL_VALUE * self.first), value
         self.rate = min(1.0, self.error / previous) if 0 < previous < np.inf else 1.0
@@ -159,7 +157,7 @@ def solve(program: Program, run: Run) -> str | None:
         if not np.isfinite(descent):
             return "the derivatives are not finite"
         step = newton.advance(line, tilt, descent)
-        progress.update(descent, newton.point.value)
+        progress.update(descent, step, newton.point.value)
         candidate = _worth_offering(newton, progress, accuracy) if step else newton.candidate()
         is_proved = candidate is not None and offers.make(candidate)
         run.record(newton.point.x, newton.point.value, offers.error if candidate else progress.error, step)

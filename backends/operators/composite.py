@@ -207,7 +207,9 @@ class Blocks(Operator):
         return sum(part.work for _, part in self.parts)
 
     def magnitude(self, v: Array) -> Array:
-        return sum((part.magnitude(v[columns]) for columns, part in self.parts), np.zeros(self.shape[0]))
+        return sum(
+            (part.magnitude(v[columns]) for columns, part in self.parts), np.zeros((self.shape[0], *v.shape[1:]))
+        )
 
 
 class _Stacked(Operator):
@@ -234,7 +236,7 @@ class _Stacked(Operator):
         return self.blocks.entries
 
     def magnitude(self, v: Array) -> Array:
-        result = np.zeros(self.shape[0])
+        result = np.zeros((self.shape[0], *v.shape[1:]))
         for rows, part in self.blocks.parts:
             result[rows] = part.T.magnitude(v)
         return result
