@@ -12,7 +12,7 @@ from benchmarks.first_order import LOGISTIC
 from benchmarks.harness import duration, print_heading, print_row
 from karush import compile_model
 
-WORKERS, WORKER_BYTES, EXCESS = 2, 400e6, 3
+WORKERS, WORKER_BYTES, EXCESS = 2, 500e6, 3
 BLOCK_ROWS, COLUMNS = 20_000, 200
 
 
@@ -58,7 +58,7 @@ def main(options):
     ):
         paths, y = write_blocks(Path(folder), count)
         X = da.concatenate([da.from_delayed(dask.delayed(np.load)(p), (BLOCK_ROWS, COLUMNS), float) for p in paths])
-        for backend in ("newton", "lbfgs"):
+        for backend in (name for name in ("newton", "lbfgs") if not options.only or name in options.only):
             start = time.perf_counter()
             solution = compile_model(LOGISTIC).solve(X=X, y=y, backend=backend)
             seconds, peak = time.perf_counter() - start, max(client.run(peak_bytes).values())

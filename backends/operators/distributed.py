@@ -1,4 +1,4 @@
-"""A matrix held as a Dask array. Only vectors and small sums ever leave the workers."""
+"""A matrix held as a Dask array. Only vectors, sums and small samples of rows leave the workers."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from karush.backends.operators.base import Matrix, Operator
 from karush.errors import BackendError, DataError
 from karush.function import Array
 
+FETCHED_ENTRIES = 1 << 22
 FAN_IN = 8  # results that one task adds up
 
 
@@ -66,7 +67,7 @@ class Distributed(Operator):
 
     def __init__(self, array: Any, name: str) -> None:
         self.array = array if len(array.chunks[1]) == 1 else array.rechunk({0: "auto", 1: -1})
-        self.name, self.shape, self.is_checked, self.passes = name, array.shape, False, 0
+        self.name, self.shape, self.is_checked = name, array.shape, False
         ends = np.cumsum(self.array.chunks[0])
         self.runs = [slice(int(end - rows), int(end)) for end, rows in zip(ends, self.array.chunks[0]) if rows]
 
@@ -82,7 +83,7 @@ class Distributed(Operator):
 
     def _finish(self, tasks: list[Any]) -> tuple[Any, ...]:
         results = computed(*tasks)
-        self.is_checked, self.passes = True, self.passes + 1
+        self.is_checked = True
         return results
 
     def fold(
@@ -121,6 +122,11 @@ class Distributed(Operator):
 
     def gram(self, weights: Array) -> Array:
         return self.by_columns(Matrix.gram, weights)
+
+    def rows(self, indices: Array) -> Operator | None:
+        """A small sample may be fetched, from the blocks that hold it."""
+        is_small = len(indices) * self.shape[1] <= FETCHED_ENTRIES
+        return Matrix(computed(self.array[indices])[0]) if is_small else None
 
     def gram_diagonal(self, weights: Array) -> Array:
         return self.by_columns(Matrix.gram_diagonal, weights)

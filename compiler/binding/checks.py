@@ -1,4 +1,4 @@
-"""The values of the data against what the model says of them. Dask arrays are not read here."""
+"""The values of the data against what the model says of them. A Dask array is read only for its attributes."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from karush.backends.operators.distributed import is_lazy
+from karush.backends.operators.distributed import computed, is_lazy, refuse_to_gather
 from karush.compiler.definite import asymmetry, psd_violation
 from karush.compiler.evaluate import Evaluator
 from karush.dsl.arrays import Index
@@ -53,6 +53,7 @@ def check_attributes(declared: Declaration, evaluate: Evaluator) -> None:
     symbol = declared.symbol
     value = evaluate(symbol)
     if is_lazy(value):
+        _check_lazily(declared, value, evaluate)
         return
     for side, bound in ((">", declared.lower), ("<", declared.upper)):
         if bound:
@@ -65,6 +66,19 @@ def check_attributes(declared: Declaration, evaluate: Evaluator) -> None:
             _refuse(symbol, declared.structure, fault, f"Pass ({symbol.label} + {symbol.label}') / 2.")
         if declared.structure != "symmetric" and (reason := psd_violation(value, declared.structure == "pd")):
             _refuse(symbol, declared.structure, reason)
+
+
+def _check_lazily(declared: Declaration, value: Any, evaluate: Evaluator) -> None:
+    if declared.structure:
+        raise refuse_to_gather(f"checking that `{declared.symbol.label}` is {declared.structure} needs all of it")
+    tests = {"in its set": np.isin(value, declared.choices).all()} if declared.choices else {}
+    for side, bound in ((">", declared.lower), ("<", declared.upper)):
+        if bound:
+            test = side if bound.strict else f"{side}="
+            tests[f"{test} {bound.value}"] = _HOLDS[test](value, evaluate(bound.value)).all()
+    for attribute, holds in zip(tests, computed(*tests.values())):
+        if not holds:
+            _refuse(declared.symbol, attribute, "some of its entries are not")
 
 
 def _refuse(symbol: Symbol, attribute: str, fault: str, hint: str = "Mend the data or the declaration.") -> NoReturn:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from karush.backends.operators import Blocks, Diagonal, Operator
+from karush.backends.operators.distributed import FETCHED_ENTRIES, distributed_in
 from karush.backends.program import Program, Term
 from karush.compiler.certificate.optimality import Verdict
 from karush.compiler.certificate.point import by_group
@@ -169,6 +170,11 @@ class Search:
         result = linprog(-reward, A_ub=-rising, b_ub=np.zeros(len(rising)), bounds=(-1, 1), options=options)
         return basis @ result.x if result.x is not None and -result.fun > SATURATED else None
 
+    def _would_gather(self, rows: list[Rows], columns: int) -> bool:
+        """Whether this many directions times a Dask array is too much to bring back."""
+        remote = distributed_in([block.matrix for block in rows])
+        return any(data.shape[0] * columns > FETCHED_ENTRIES for data in remote)
+
     def _unheld_directions(self, rows: list[Rows]) -> Array:
         """A basis of the directions that move no held row: narrowed on a sample of the rows, then on all of them."""
         columns = np.flatnonzero(self.free)
@@ -180,7 +186,8 @@ class Search:
             held = held[:: max(1, len(held) // (4 * len(columns) + 50))]
             if block.base is None and len(held) and (taken := block.matrix.rows(held)):
                 samples.append(taken @ basis)
-        if samples and not _null_space(np.vstack(samples), None).shape[1]:
+        is_pinned = samples and not _null_space(np.vstack(samples), None).shape[1]
+        if is_pinned or self._would_gather(rows, len(columns)):
             return basis[:, :0]
         basis[columns] *= np.where(self.scales.units > 0, self.scales.units, 1.0)[columns, None]
         for block in rows:

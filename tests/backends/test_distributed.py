@@ -64,6 +64,13 @@ def test_a_lasso_takes_one_pass_and_those_of_the_certificate():
     assert len(reads) <= 4
 
 
+def test_attributes_are_checked():
+    positive = compile_model("parameter X[n, d] >= 0\nvariable w[d]\nminimize ||X w - y||^2")
+    assert positive.solve(X=lazy(np.abs(X)), y=LABEL).status == "optimal"
+    with pytest.raises(DataError, match=">= 0"):
+        positive.solve(X=lazy(), y=LABEL)
+
+
 def test_missing_values_are_found_in_a_pass():
     holed = X.copy()
     holed[200, 3] = np.nan
