@@ -29,7 +29,7 @@ class Inv(Node):
 class Pinv(Node):
     name = "pinv"
     summary = "pseudo-inverse of a data matrix"
-    template = "np.linalg.pinv({0})"
+    template = "np.linalg.pinv({0}, rtol=None)"  # the default cut-off would invert rounding errors
 
     def infer_shape(self) -> Shape:
         require_rank(self, self.args[0], 2)
