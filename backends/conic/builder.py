@@ -10,8 +10,9 @@ import numpy as np
 
 from karush.backends.conic.cones.semidefinite import triangle
 from karush.backends.conic.expression import Expression, aligned, concatenate, numbered
-from karush.backends.conic.problem import Entries, Kind
+from karush.backends.conic.problem import BYTES_PER_ENTRY, Entries, Kind
 from karush.backends.conic.units import Dials
+from karush.backends.memory import require_memory
 from karush.backends.program import Affine
 from karush.function import Array
 
@@ -48,6 +49,7 @@ class Builder:
 
     def argument(self, affine: Affine) -> tuple[Expression, bool]:
         """Symbols that stand for it, and whether each is a multiple of a single variable."""
+        require_memory(BYTES_PER_ENTRY * affine.matrix.entries)
         parts = [(place.start, Entries.of(part.explicit())) for place, part in affine.matrix.parts]
         entries = Entries.joined([part._replace(columns=part.columns + start) for start, part in parts])
         is_simple = np.bincount(entries.rows).max(initial=0) <= 1

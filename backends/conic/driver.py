@@ -28,9 +28,8 @@ def refusal(program: Program) -> str | None:
 
 
 def cost(program: Program, tol: float) -> float:
-    maps = [part.argument for part in (*program.all_terms, *program.quadratics)] + [
-        c.affine for c in program.constraints
-    ]
+    maps = [part.argument for part in (*program.all_terms, *program.quadratics)]
+    maps += [constraint.affine for constraint in program.constraints]
     entries = sum(affine.matrix.entries for affine in maps) + sum(q.form.entries for q in program.quadratics)
     size = program.size + sum(affine.rows for affine in maps)
     return 2.5e-3 + 2e-6 * size + 1.5e-6 * entries + 2e-9 * entries**2 / max(size, 1)

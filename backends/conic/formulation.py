@@ -11,7 +11,8 @@ from karush.backends.conic.compress import Compressed, is_compressible
 from karush.backends.conic.cones.semidefinite import unpack
 from karush.backends.conic.expression import Expression, concatenate
 from karush.backends.conic.presolve import Objective, Reduction
-from karush.backends.conic.problem import Entries
+from karush.backends.conic.problem import BYTES_PER_ENTRY, Entries
+from karush.backends.memory import require_memory
 from karush.backends.program import Candidate, Constraint, Program, Quadratic, Term
 from karush.function import Array, Piecewise
 
@@ -51,6 +52,7 @@ class Formulation:
     def _add_quadratic(self, quadratic: Quadratic) -> None:
         z, is_simple = self.cones.argument(quadratic.argument)
         symbols = (z if is_simple else self._lifted(z)).symbols[0]
+        require_memory(BYTES_PER_ENTRY * quadratic.form.entries)
         form = Entries.of(quadratic.form.explicit())
         self.forms.append((symbols[form.rows], symbols[form.columns], form.values))
 

@@ -14,6 +14,8 @@ from scipy.sparse import csr_array
 
 from karush.function import Array
 
+BYTES_PER_ENTRY = 200  # at the peak, for each entry of the KKT matrix
+
 
 class Kind(IntEnum):
     """The kinds of cone, in the order of their rows."""

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.backends.conic.cones.semidefinite import triangle
-from karush.backends.conic.problem import Entries
+from karush.backends.conic.problem import BYTES_PER_ENTRY, Entries
+from karush.backends.memory import require_memory
 from karush.function import Array
 
 CHUNK_ENTRIES = 1 << 17  # of the products that are held at one time
@@ -42,6 +43,7 @@ class Schur:
         cone_of, unknown_of = np.divmod(keys, span)
         slot_of = _rank_in_group(cone_of)
         self.order, self.cones, self.slots = order, cones, int(slot_of.max(initial=0)) + 1
+        require_memory(BYTES_PER_ENTRY * cones * self.slots**2 / 2)
         unknowns = np.full((cones, self.slots), -1)
         unknowns[cone_of, slot_of] = unknown_of
         self.wanted = np.tri(self.slots, dtype=bool) & (unknowns >= 0)[:, :, None]

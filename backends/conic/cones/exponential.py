@@ -7,7 +7,7 @@ import numpy as np
 from karush.backends.conic.cones.nonsymmetric import Nonsymmetric
 from karush.function import Array
 
-CENTRE = (-0.8278383990656786, 0.8051020015847954, 1.290927709856958)  # its own shadow
+CENTRE = (-1.0513839437502288, 0.5564096186043385, 1.2589678864644602)  # its own shadow
 NEWTON_STEPS = 4
 
 
