@@ -22,7 +22,11 @@ OPTIONS: dict[str, Any] = {}
 # A quadratic form is held whole on the working set, which may come to be all of it.
 LARGEST_FORM = 1 << 27
 # Steps of the general method for each digit of accuracy.
-PROXIMAL_STEPS = 100
+PROXIMAL_STEPS = 30
+# Steps must stay inside a domain, which they know nothing of.
+DOMAIN_SLOWNESS = 30
+# With nothing to hold variables still, every round takes them all, and conditioning is felt in full.
+UNPENALISED_SLOWNESS = 2.5
 
 
 def _direct_refusal(program: Program) -> str | None:
@@ -67,10 +71,13 @@ def cost(program: Program, tol: float) -> float:
         solving = gram
     elif free > 2 * rows:
         # The losses are flat in most directions, and the passes many.
-        solving = digits * (20 * one_pass + 20 * CALL)
+        solving = digits * (20 * one_pass + 5 * CALL)
     else:
-        solving = min(gram, digits * (6 if is_boxed else 20) * one_pass)
-    return loading_time() + rounds * check + 8 * entries * ENTRY + solving * (1 + len(program.constraints))
+        solving = min(gram, digits * (12 if is_boxed else 30) * one_pass)
+    seconds = 4 * CALL + rounds * check + 8 * entries * ENTRY + solving * (1 + len(program.constraints))
+    if not penalised and not program.is_bounded:
+        seconds *= UNPENALISED_SLOWNESS
+    return loading_time() + seconds * (DOMAIN_SLOWNESS if any(term.function.has_domain for term in split.smooth) else 1)
 
 
 def solve(program: Program, run: Run) -> str | None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from karush.backends.boxed import CALL, ENTRY
 from karush.backends.boxed.progress import AIM, Patience, assess, relative_error
-from karush.backends.boxed.split import CENTRE, LINEAR, LOWER, RIDGE, UPPER, penalty, split_of
+from karush.backends.boxed.split import LINEAR, LOWER, RIDGE, UPPER, penalty, split_of
 from karush.backends.coordinate.columns import ONE
-from karush.backends.coordinate.losses import Equality, loss_of
+from karush.backends.coordinate.losses import Equality, loss_of, starting_point
 from karush.backends.coordinate.model import Model, Pace
 from karush.backends.coordinate.store import Store
 from karush.backends.program import Candidate, Constraint, Program
@@ -42,8 +42,7 @@ class Descent:
     def __init__(self, program: Program, run: Run) -> None:
         self.run, self.split = run, split_of(program)
         self.table, self.group = self.split.table, self.split.group
-        start = self.table[CENTRE] if run.start is None else run.start.x
-        self.x = np.minimum(np.maximum(start, program.lower), program.upper)
+        self.x = starting_point(program, run.start)
         self.losses = [loss_of(part) for part in (*self.split.quadratics, *self.split.smooth)]
         self.equalities = [Equality(row, self._stiffness(row)) for row in program.constraints]
         self.losses += self.equalities
@@ -58,13 +57,9 @@ class Descent:
         self.value += sum(loss.value(loss.z) for loss in self.losses)
         # In a finite box the answer is seldom sparse, so all variables start in the working set.
         is_boxed = not self.split.kinks and np.isfinite(self.table[UPPER] - self.table[LOWER]).all()
-        self.newcomers = self.store.layers * (
-            program.size
-            if is_boxed and len(self.stored) == len(self.losses)
-            else max(
-                FIRST_NEWCOMERS, min(4 * FIRST_NEWCOMERS, program.size // self.store.layers // 16, self.store.span // 4)
-            )
-        )
+        layers = self.store.layers
+        first = max(FIRST_NEWCOMERS, min(4 * FIRST_NEWCOMERS, program.size // layers // 16, self.store.span // 4))
+        self.newcomers = program.size if is_boxed and len(self.stored) == len(self.losses) else layers * first
         self.damping, self.pace = LEAST_DAMPING, Pace()
         self.check_time = 6 * CALL + sum(loss.matrix.work for loss in self.losses) * ENTRY
 
@@ -87,7 +82,7 @@ class Descent:
                 strength += slope @ slope
             else:
                 others = others + np.abs(force)
-        spread = TYPICAL_OVERLAP * np.sqrt(strength) * self.store.norms.repeat(self.store.layers) + others
+        spread = TYPICAL_OVERLAP * np.sqrt(strength) * self.store.lengths + others
         self.urgency, stationarity, gap = assess(
             self.table, self.group, self.split.groups, self.x, self.gradient, spread, tol
         )

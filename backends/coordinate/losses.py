@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from karush.backends.boxed.pieces import pieces_of
-from karush.backends.boxed.split import diagonal_of, selection_of
-from karush.backends.program import Affine, Constraint, Quadratic, Term
+from karush.backends.boxed.split import CENTRE, diagonal_of, selection_of, split_of
+from karush.backends.program import Affine, Candidate, Constraint, Program, Quadratic, Term
 from karush.function import Array
 
 STIFFENING = 4.0
@@ -128,7 +128,11 @@ class Curved(Loss):
         return z.reshape(self.term.groups, -1)
 
     def value(self, z: Array) -> float:
-        return float(self.term.weight @ self.term.function.value(self._rows(z)))
+        function, rows = self.term.function, self._rows(z)
+        # On the edge of a domain the value may be finite although the slope is not.
+        if function.has_domain and not np.isfinite(function.gradient(rows)).all():
+            return np.inf
+        return float(self.term.weight @ function.value(rows))
 
     def slope(self) -> Array:
         return (self.term.weight[:, None] * self.term.function.gradient(self._rows(self.z))).ravel()
@@ -162,3 +166,18 @@ def loss_of(part: Quadratic | Term) -> Loss:
         return Curved(part)
     weights = diagonal_of(part.form)
     return Form(part) if weights is None else Squares(part.argument, weights)
+
+
+def starting_point(program: Program, start: Candidate | None) -> Array:
+    """Within the bounds, and moved towards the inside of each domain unless a given start is there already."""
+    split = split_of(program)
+    x = np.minimum(np.maximum(split.table[CENTRE] if start is None else start.x, program.lower), program.upper)
+    for term in split.smooth:
+        if term.function.has_domain and (start is None or not np.isfinite(Curved(term).value(term.argument(x)))):
+            z = term.argument(x)
+            matrix, wanted = term.argument.matrix, term.function.interior(term.groups, term.width).ravel() - z
+            sizes = matrix.gram_diagonal(np.ones(len(z)))
+            direction = matrix.T @ wanted / np.where(sizes > 0, sizes, np.inf)
+            image = matrix @ direction
+            x = np.clip(x + direction * (image @ wanted) / (image @ image or 1.0), program.lower, program.upper)
+    return x

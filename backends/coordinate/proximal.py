@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from karush.backends.boxed.split import LINEAR, RIDGE, Selection, selection_of, split_of
-from karush.backends.coordinate.losses import loss_of
+from karush.backends.coordinate.losses import loss_of, starting_point
 from karush.backends.program import Candidate, Program, Term
 from karush.backends.run import Run
 from karush.function import Array
@@ -89,9 +89,8 @@ class _Steps:
 def descend_together(program: Program, run: Run) -> str | None:
     from karush.backends.boxed.progress import Patience
 
-    start = np.zeros(program.size) if run.start is None else run.start.x
     with np.errstate(all="ignore"):
-        steps = _Steps(program, np.clip(start, program.lower, program.upper))
+        steps = _Steps(program, starting_point(program, run.start))
         patience, complaint = Patience(run, steps.table, ROUTED_ROUNDS), None
         for _ in run.iterations(ROUNDS):
             for _ in range(STEPS_PER_ROUND):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -12,7 +12,7 @@ from karush.backends.boxed.face import LARGEST_FACE
 from karush.backends.boxed.pieces import identity_of
 from karush.backends.boxed.split import diagonal_of, peel
 from karush.backends.coordinate.columns import NO_INDICES, ONE, Columns, rescale, submatrix
-from karush.backends.operators import Blocks, Kronecker, Matrix, Operator, Scaled, to_dense
+from karush.backends.operators import Blocks, Kronecker, Matrix, Operator, Product, Scaled, to_dense
 from karush.function import Array
 
 # What it costs to get an entry ready for a sparse Gram matrix, beside an entry of a plain loop.
@@ -29,24 +29,40 @@ def _signature(operator: Operator) -> Any:
     return np.asarray(left).tobytes(), inner, np.asarray(right).tobytes()
 
 
-def _layer_of(operator: Operator) -> tuple[Operator, int]:
-    """X and k, if the operator is W -> X W on k columns; else itself and 1."""
-    left, core, right = peel(operator)
+class Layered(NamedTuple):
+    """The map W -> X W on `layers` columns, where variable j is entry order[j] of W by rows."""
+
+    matrix: Operator
+    layers: int
+    order: Array
+
+
+def _layered(operator: Operator) -> Layered:
+    (left, core, right), order = peel(operator), np.arange(operator.shape[1])
+    plain = Layered(operator, 1, order)
+    if isinstance(core, Product) and core.inner.entries == core.inner.shape[0] == len(order):
+        cells = scipy.sparse.coo_array(core.inner.explicit())
+        if (cells.data == 1).all() and len(np.unique(cells.row)) == len(np.unique(cells.col)) == len(order):
+            core, order = core.outer, cells.row[np.argsort(cells.col)]
     if isinstance(core, Kronecker) and np.ndim(left) == np.ndim(right) == 0:
         values = diagonal_of(core.right)
-        if values is not None and (values == values[0]).all():
-            return Scaled(left * right * values[0], core.left), len(values)
-    return operator, 1
+        if values is not None and len(values) > 1 and (values == values[0]).all():
+            return Layered(Scaled(left * right * values[0], core.left), len(values), order)
+    return plain
 
 
 class Store:
     """Several matrices, one above another. Where each is X W on k columns, X is held once for all k layers."""
 
     def __init__(self, matrices: list[Blocks], blocks: tuple[slice, ...]) -> None:
-        counts = {_layer_of(part)[1] for matrix in matrices for _, part in matrix.parts}
-        self.layers = counts.pop() if len(counts) == 1 else 1
-        if any((block.stop - block.start) % self.layers for block in blocks):
-            self.layers = 1
+        # Variable j is column slot[j] // layers of the stored matrix, in layer slot[j] % layers.
+        self.layers, self.slot = 1, np.arange(blocks[-1].stop)
+        found = [(place, _layered(part)) for place, part in matrices[0].parts] if len(matrices) == 1 else []
+        counts = {layered.layers for _, layered in found}
+        if len(counts) == 1 and not any(block.stop % min(counts) for block in blocks):
+            self.layers = min(counts)
+            for place, layered in found:
+                self.slot[place] = place.start + layered.order
         self.matrices, self.blocks, size = matrices, blocks, blocks[-1].stop // self.layers
         self.rows = sum(matrix.shape[0] for matrix in matrices)
         self.span = self.rows // self.layers
@@ -66,6 +82,11 @@ class Store:
             cache[Store] = signature, Store(matrices, blocks)
         return cache[Store][1]
 
+    @property
+    def lengths(self) -> Array:
+        """The length of each variable's column, or zero if it has not been needed yet."""
+        return self.norms if self.layers == 1 else self.norms[self.slot // self.layers]
+
     def by_layers(self, vector: Array) -> Array:
         """From the order of the matrices' rows to that of the stored columns."""
         return vector.reshape(-1, self.layers).T.ravel()
@@ -74,7 +95,7 @@ class Store:
         return self.columns(variables).combine(amounts).reshape(self.layers, -1).T.ravel()
 
     def columns(self, variables: Array) -> Columns:
-        held = variables // self.layers
+        held = self.slot[variables] // self.layers
         if len(missing := held[self.is_missing[held]]):
             missing = np.unique(missing) if self.layers > 1 else missing
             for block in self.blocks:
@@ -84,7 +105,7 @@ class Store:
             self.norms[missing], self.is_missing[missing] = np.sqrt(self._held(missing).squares(ONE)), False
         columns = self._held(held)
         if self.layers > 1:
-            columns.places[:, 2] = variables % self.layers * self.span
+            columns.places[:, 2] = self.slot[variables] % self.layers * self.span
         return columns
 
     def _held(self, held: Array) -> Columns:
@@ -98,7 +119,7 @@ class Store:
             if part is None:
                 stack.append(np.zeros((len(wanted), matrix.shape[0] // self.layers)))
             else:
-                stack.append(self._rows_of(_layer_of(part)[0] if self.layers > 1 else part, wanted))
+                stack.append(self._rows_of(_layered(part).matrix if self.layers > 1 else part, wanted))
         if len(stack) <= 1:
             return stack[0] if stack else np.zeros((len(wanted), 0))
         if all(isinstance(rows, np.ndarray) for rows in stack):
@@ -173,8 +194,8 @@ class Store:
 
     def _dense_rows(self, variables: Array, weights: Array) -> Array:
         """Columns times the roots of the weights, unless there is just one weight, as the rows of a new array."""
-        slots = self.places[variables // self.layers, 0] // self.span
-        rows = self.data[: self.filled].reshape(-1, self.span)[slots]
+        held = self.places[self.slot[variables] // self.layers, 0] // self.span
+        rows = self.data[: self.filled].reshape(-1, self.span)[held]
         return rows if len(weights) == 1 else np.multiply(rows, np.sqrt(weights), out=rows)
 
     def _dense_gram(self, variables: Array, others: Array | None, weights: Array) -> Array:
@@ -190,7 +211,7 @@ class Store:
         elif self.layers > 1:
             self._gram = np.zeros((total, total))
             for layer in range(self.layers):
-                own = np.flatnonzero(new % self.layers == layer)
+                own = np.flatnonzero(self.slot[new] % self.layers == layer)
                 part = weights if len(weights) == 1 else weights.reshape(self.layers, -1)[layer]
                 self._gram[np.ix_(own, own)] = self._dense_gram(new[own], None, part)
         elif not known:

@@ -48,7 +48,9 @@ def _round_time(quadratic: Quadratic, moved: float) -> float:
         return moved * core.shape[0] * (2 * ENTRY + 2 * core.points.size / core.shape[0] * FLOP)
     if diagonal_of(core) is None:
         return moved * core.work / core.shape[0] * ENTRY
-    return matrix.work * ENTRY + 8 * moved**2 * matrix.work / matrix.shape[1] * FLOP
+    if 4 * matrix.work < matrix.shape[0] * matrix.shape[1]:
+        return (4 * matrix.work + 100 * moved**2) * ENTRY + 20 * CALL
+    return matrix.work * ENTRY + 16 * moved**2 * matrix.work / matrix.shape[1] * FLOP
 
 
 def cost(program: Program, tol: float) -> float:
@@ -58,8 +60,8 @@ def cost(program: Program, tol: float) -> float:
     moved = min(size, OPTIONS["working_set"] / 2)
     # A quadratic of low rank is flat in most directions, and so is one over a wide box; both take more passes.
     is_flat = sum(quadratic.argument.rows for quadratic in quadratics) < size / 2
-    passes = (4 if is_flat else 1) * (1 if np.isfinite(program.upper - program.lower).all() else 4)
-    each = 4 * CALL + 30 * (size + moved**2) * ENTRY
+    passes = (2 if is_flat else 1) * (1 if np.isfinite(program.upper - program.lower).all() else 4)
+    each = 4 * CALL + (40 * size + 20 * moved**2) * ENTRY
     updates = passes * size / moved * sum(_round_time(quadratic, moved) for quadratic in quadratics)
     return loading_time() + 10 * CALL + updates + passes * max(1.0, -log10(tol)) * size / moved / 3 * each
 

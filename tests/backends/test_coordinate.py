@@ -10,9 +10,9 @@ from sklearn.linear_model import ElasticNet, Lasso, MultiTaskLasso
 
 from karush.backends import coordinate
 from karush.backends.coordinate.store import Store
-from karush.backends.operators import Diagonal, Kronecker, Matrix, Scaled
+from karush.backends.operators import Diagonal, Kronecker, Matrix, Product, Scaled
 from karush.backends.run import Stopped
-from karush.dsl.atoms.exponential import Exponential
+from karush.dsl.atoms.exponential import Exponential, NegativeLog
 from karush.dsl.atoms.log_sum_exp import SmoothMaximum
 from karush.dsl.atoms.norm import EuclideanNorm, InfinityNorm
 from karush.dsl.atoms.piecewise import Absolute, Hinge, HuberLoss, Square
@@ -45,14 +45,28 @@ def test_nonnegative_least_squares():
     np.testing.assert_allclose(found.candidate.x, scipy.optimize.nnls(X, y)[0], atol=1e-6)
 
 
-def test_multitask_lasso():
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_multitask_lasso(layout, is_transposed):
     X, y = regression(3, 40, 100)
     Y = np.column_stack([y, X[:, 0] - y, X[:, 1]])
-    builder = Builder(300).term(Square(), 0.5, Kronecker(Matrix(X), eye(3)), offset=-Y.ravel())
-    found = solved(coordinate, builder.term(EuclideanNorm(), 8.0, eye(300), width=3).build()).candidate.x
+    order = np.arange(300).reshape(3, 100).T.ravel() if is_transposed else np.arange(300)
+    by_rows, fit = Matrix(scipy.sparse.eye_array(300, format="csr")[order]), Kronecker(Matrix(layout(X)), eye(3))
+    builder = Builder(300).term(Square(), 0.5, Product(fit, by_rows) if is_transposed else fit, offset=-Y.ravel())
+    found = solved(coordinate, builder.term(EuclideanNorm(), 8.0, by_rows, width=3).build()).candidate.x[order]
     expected = MultiTaskLasso(0.2, fit_intercept=False, **EXACT).fit(X, Y).coef_.T.ravel()
     np.testing.assert_allclose(found, expected, atol=1e-5)
     np.testing.assert_array_equal(found == 0, expected == 0)
+
+
+def test_a_general_kronecker_product():
+    X, y = regression(3, 20, 30)
+    fit = Kronecker(Matrix(X), Matrix(X[:2, :3]))
+    expected = solved(coordinate, lasso(fit.explicit(), np.r_[y, y], 1.0))
+    found = solved(
+        coordinate, Builder(90).term(Square(), 0.5, fit, offset=-np.r_[y, y]).term(Absolute(), 1.0, eye(90)).build()
+    )
+    assert found.value == pytest.approx(expected.value, rel=1e-8)
 
 
 def add_loss(rng, builder, X, y):
@@ -129,6 +143,12 @@ def test_a_penalty_that_only_has_a_prox():
     builder = Builder(12, 1).term(Square(), 0.5, Matrix(X), column(np.ones(60)), offset=-y)
     found = solved(coordinate, builder.term(InfinityNorm(), 30.0, Scaled(2.0, eye(12)), width=3).build()).candidate.x
     assert not found[9:12].any() and found[:9].any()
+
+
+def test_it_starts_inside_the_domain_of_a_loss():
+    X, y = (np.abs(array) for array in regression(6, 60, 12))
+    solved(coordinate, Builder(12, lower=0.0, linear=X.sum(axis=0)).term(NegativeLog(), y, Matrix(X)).build())
+    solved(coordinate, Builder(12).term(Square(), 1.0, Matrix(X), offset=y).term(NegativeLog(), 1.0, eye(12)).build())
 
 
 def test_a_kernel_over_a_box():
