@@ -1,7 +1,7 @@
 """The logarithmic barrier method (Boyd and Vandenberghe, chapter 11), on the cone program  Ax + s = b.
 
-Newton's method minimises f(x) + mu F(s), where F is the cones' barrier; then mu falls, and it starts again. Each minimiser
-is a point of the central path, with duality gap mu times the barrier's degree, and is one entry of the history.
+Newton's method minimises f(x) + mu F(s), where F is the cones' barrier; then mu falls, and it starts again. Each
+minimiser is a point of the central path, with a gap of mu times the barrier's degree, and one entry of the history.
 
 Phase I starts from any s inside the cones, with  Ax + s = b + theta r  and theta = 1. It adds price * theta to the
 objective, and raises the price until theta reaches 0 or the multipliers prove that it cannot.
@@ -34,6 +34,7 @@ NEWTON_STEPS = 40  # in one centring
 LEAST_STRIDE = 0.02  # a centring that fails is tried again with a fraction of the change in mu or the price
 CENTRED = 1e-7  # the squared Newton decrement at which a centring ends
 ROUGHLY_CENTRED = 1e-1  # the same in phase I; below it a full step is safe
+APPROACH = 10.0  # the fall in mu at each step towards a first mu that the user gives
 TO_BOUNDARY = 0.99
 BACKTRACK = 0.6
 SHORTEST_STEP = 1e-12
@@ -194,6 +195,13 @@ class Path:
             self.x, self.s, self.z, self.theta, self.mu = before
             self.stride /= 3
 
+    def enter(self, run: Run, mu: float | None) -> None:
+        """Ends phase I, and moves along the path to near this mu."""
+        self.is_phase_one, self.stride = False, 1.0
+        while mu and self.mu > max(APPROACH * mu, LEAST_MU) and self.advance(run, APPROACH) < 1:
+            pass
+        self.mu = mu or self.mu
+
 
 def solve(program: Program, run: Run) -> str | None:
     growth = run.settings.options["growth"]
@@ -201,14 +209,15 @@ def solve(program: Program, run: Run) -> str | None:
         raise BackendError(f"The option growth must be a number above 1, not {growth!r}.")
     if (mu := run.settings.options["mu"]) is not None and not (isinstance(mu, int | float) and 0 < mu < np.inf):
         raise BackendError(f"The option mu must be a positive number, not {mu!r}.")
-    return solve_cone_form(program, run, partial(_settles, growth=growth))
+    return solve_cone_form(program, run, partial(_settles, growth=growth, first_mu=mu))
 
 
-def _settles(formulation: Formulation, run: Run, growth: float) -> bool:
+def _settles(formulation: Formulation, run: Run, growth: float, first_mu: float | None) -> bool:
     scaling = Scaling(formulation.problem)
     path = Path(scaling.problem)
     for _ in range(PRICE_RISES):
         if path.theta <= NO_INTERIOR:
+            path.enter(run, first_mu and first_mu * scaling.worth)
             return _follow(path, formulation, scaling, run, growth)
         path.advance(run, 1.0)
         ray = formulation.candidate(scaling.primal(path.x), scaling.dual(path.z), is_ray=True)
@@ -218,9 +227,7 @@ def _settles(formulation: Formulation, run: Run, growth: float) -> bool:
 
 
 def _follow(path: Path, formulation: Formulation, scaling: Scaling, run: Run, growth: float) -> bool:
-    path.is_phase_one, path.stride, failures = False, 1.0, 0
-    decrement = path.centre(run)
-    path.mu = (run.settings.options["mu"] or 0.0) * scaling.worth or path.mu
+    decrement, failures = path.centre(run), 0
     while path.mu > LEAST_MU and failures < 2:
         x, value, gap = scaling.primal(path.x), path.value(), path.mu * path.cones.degree
         is_near = gap <= NEAR * run.settings.tol * max(abs(value), SMALL_VALUE)

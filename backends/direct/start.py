@@ -8,7 +8,7 @@ from karush.backends.direct.pairs import Kink, by_entry, by_row
 from karush.backends.direct.state import Rows, State
 from karush.backends.linalg.preconditioners import diagonals
 from karush.backends.operators import Operator
-from karush.backends.program import Affine, Program
+from karush.backends.program import Affine, Program, Term
 from karush.backends.smooth import Point, Smooth
 from karush.function import Array
 

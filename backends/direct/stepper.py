@@ -28,7 +28,7 @@ class Stepper:
     def __init__(self, state: State, run: Run) -> None:
         self.state = state
         state.linearise()
-        self.system = NewtonSystem(state.program.blocks, state.pieces, run.cache)
+        self.system = NewtonSystem(state.program.blocks, state.pieces, run)
         self.is_linear = not state.point.arguments and all(kink.softness is None for kink in state.kinks)
         self.is_quadratic = all(map(is_square, state.terms)) and not state.is_bent
         solve_seconds = 2 * product_seconds(state.pieces) + 10 * ENTRY * state.count + 1e-4

@@ -59,7 +59,7 @@ class Cholesky:
 
 
 def saddle_scales(top: Array, bottom: Array, squares: Array) -> tuple[Array, Array]:
-    """Scales that balance [C E'; E -S], from the diagonals of C and S and the squared entries of E (dense or sparse)."""
+    """Scales that balance [C E'; E -S], from the diagonals of C and S and the squared entries of E."""
     curved = top > 0
     rows = unit_scale(bottom + squares @ np.divide(1.0, top, out=np.zeros(len(top)), where=curved))
     return unit_scale(top if curved.all() else np.where(curved, top, squares.T @ rows**2)), rows

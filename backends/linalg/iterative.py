@@ -5,7 +5,7 @@ A few equalities are kept by projection (Gould, Hribar and Nocedal, 2001).
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +59,9 @@ class ConjugateGradients:
             residual -= taken @ self.rows
         return self.precondition(residual)
 
-    def solve(self, right: Array, on_rows: Array, accuracy: float, limit: int) -> Iterated:
+    def solve(
+        self, right: Array, on_rows: Array, accuracy: float, limit: int, check_clock: Callable[[], None]
+    ) -> Iterated:
         """Stops when the residual, in the preconditioner's norm, has fallen to the share `accuracy`."""
         step, residual, multipliers = np.zeros(len(right)), right.copy(), np.zeros(len(on_rows))
         moves = [np.zeros(piece.matrix.shape[0]) for piece in self.pieces]
@@ -71,6 +73,7 @@ class ConjugateGradients:
         size = residual @ direction
         target = accuracy**2 * size
         for iteration in range(limit):
+            check_clock()
             product, turns = self._times(direction)
             bend = direction @ product
             # Along a direction with no curvature, the line search must find the length.

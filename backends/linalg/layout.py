@@ -1,8 +1,8 @@
 """Choosing how to factor a Newton matrix, from the structure of its pieces alone.
 
-A piece A' S A is either *folded* into the matrix, or *kept* as rows of its own with unknowns S A dx. A block of variables
-on which the folded matrix is diagonal can be *eliminated*. What is left, the *core* and the kept rows, is dense.
-Tall data is best folded; wide data, and a few dense rows, are best kept.
+A piece A' S A is either *folded* into the matrix, or *kept* as rows of its own with unknowns S A dx. A block of
+variables on which the folded matrix is diagonal can be *eliminated*. What is left, the *core* and the kept rows, is
+dense. Tall data is best folded; wide data, and a few dense rows, are best kept.
 """
 
 from __future__ import annotations

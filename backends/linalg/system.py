@@ -15,11 +15,11 @@ import numpy as np
 from karush.backends.linalg.curvature import Curvature, GroupHessian, diagonal_or_form
 from karush.backends.linalg.dense import DenseFactors, end_to_end
 from karush.backends.linalg.factor import Cholesky
-from karush.backends.linalg.gram import Cache
 from karush.backends.linalg.iterative import ConjugateGradients, iteration_seconds
 from karush.backends.linalg.layout import Layout, choose_layout
 from karush.backends.linalg.preconditioners import preconditioner
 from karush.backends.program import Program
+from karush.backends.run import Run
 from karush.function import Array, Hessian
 
 LEAST_SHIFT = 1e-15
@@ -61,9 +61,9 @@ class NewtonSystem:
     """
 
     def __init__(
-        self, blocks: Sequence[slice], pieces: Sequence[Curvature], cache: Cache, may_iterate: bool = True
+        self, blocks: Sequence[slice], pieces: Sequence[Curvature], run: Run, may_iterate: bool = True
     ) -> None:
-        self.blocks, self.pieces, self.cache = blocks, pieces, cache
+        self.blocks, self.pieces, self.cache, self.check_clock = blocks, pieces, run.cache, run.check_clock
         layout, iterating = plan(blocks, pieces)
         self.patience = int(min(MOST_CG_ITERATIONS, 2 * EXPECTED_CG_ITERATIONS * layout.seconds / iterating))
         self.use(layout, may_iterate and iterating < layout.seconds)
@@ -114,7 +114,7 @@ class NewtonSystem:
             if (load := loads[position]) is not None:
                 on_rows[rows] = -load if self.pieces[position].stiffness is None else -load * self.compliance[rows]
         if self.is_iterative:
-            found = self.iteration.solve(on_variables, on_rows, accuracy, self.patience)
+            found = self.iteration.solve(on_variables, on_rows, accuracy, self.patience, self.check_clock)
             if found.has_converged or self.patience == MOST_CG_ITERATIONS:
                 return self._completed(found.step, found.multipliers, loads, found.moves)
             self.use(self.layout, is_iterative=False)

@@ -1,7 +1,7 @@
 """A convex quadratic inside one ellipsoid:  minimise f(x) subject to sum of h z^2 <= radius^2, with z affine in x.
 
-For a multiplier m, x(m) minimises f + m (h . z^2) / 2. The reciprocal of z's length is concave and nearly linear in m, so
-Newton's method on it rises to the root from m = 0 (Moré and Sorensen, 1983). Each trial is a Cholesky factorisation,
+For a multiplier m, x(m) minimises f + m (h . z^2) / 2. The reciprocal of z's length is concave and nearly linear in m,
+so Newton's method on it rises to the root from m = 0 (Moré and Sorensen, 1983). Each trial is a Cholesky factorisation,
 which unlike an eigendecomposition is as accurate on unscaled columns as on scaled ones.
 """
 
@@ -58,7 +58,7 @@ def solve(program: Program, ball: Ball, run: Run) -> str | None:
 
 def _search(program: Program, ball: Ball, centre: Array, multiplier: float, run: Run) -> tuple[Array, float]:
     point, matrix, at_centre = Smooth(program).at(centre), ball.argument.matrix, ball.argument(centre)
-    system = NewtonSystem(program.blocks, [*point.curvatures, Curvature(matrix, ball.weights)], run.cache, False)
+    system = NewtonSystem(program.blocks, [*point.curvatures, Curvature(matrix, ball.weights)], run, False)
     zeros = np.zeros(program.size)
     for _ in range(TRIALS):
         stiffness = multiplier * ball.weights

@@ -39,7 +39,7 @@ class Newton:
         self.is_feasible = not self.equalities and self.strays is None
         self.is_textbook = bool(run.settings.options.get("exact"))
         pieces = [*self.point.curvatures, *self.equalities]
-        self.system = NewtonSystem(program.blocks, pieces, run.cache, not self.is_textbook)
+        self.system = NewtonSystem(program.blocks, pieces, run, not self.is_textbook)
         self.hessians = Hessians(self.system, self.point, self.is_textbook, run.settings.seed)
         is_inexact = self.system.is_iterative or not self.hessians.is_exact
         self.ridge = ridge if is_inexact and self.is_feasible and (ridge := Ridge(program)).applies else None
@@ -125,7 +125,7 @@ class Progress:
 
 
 def _accuracy(newton: Newton, progress: Progress) -> float:
-    """How well to solve the next system by conjugate gradients: better as the point nears, but no better than needed."""
+    """What to ask of conjugate gradients: more as the point nears the optimum, but no more than is needed."""
     if not newton.system.is_iterative:
         return progress.tol
     enough = progress.tol / (progress.error or 1.0)

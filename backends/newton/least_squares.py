@@ -1,4 +1,4 @@
-"""An unconstrained quadratic, from one Gram matrix; or from an orthogonal factorisation, if that loses too many digits."""
+"""An unconstrained quadratic, from one Gram matrix; or from a QR factorisation, if that loses too many digits."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def solve(program: Program, run: Run) -> bool:
     """Whether the certificate has accepted the answer."""
     smooth, x = Smooth(program), np.zeros(program.size)
     origin = smooth.at(x)
-    system = NewtonSystem(program.blocks, origin.curvatures, run.cache, not run.settings.options.get("exact"))
+    system = NewtonSystem(program.blocks, origin.curvatures, run, not run.settings.options.get("exact"))
     if not system.is_plain:
         return False
     system.factor(x, origin.curvatures)

@@ -1,8 +1,8 @@
 """An early proof for a large Program with a ridge penalty.
 
-The gradient g that is left can be added to the ridge's slope, which balances the dual equations exactly at the cost of a
-duality gap of g' inv(ridge) g / 2. That proves the value when g is only the root of the tolerance. The few variables that
-the ridge leaves out, such as a bias, are balanced by a Newton step of their own.
+The gradient g that is left can be added to the ridge's slope, which balances the dual equations exactly at the cost of
+a duality gap of g' inv(ridge) g / 2. That proves the value when g is only the root of the tolerance. The few variables
+that the ridge leaves out, such as a bias, are balanced by a Newton step of their own.
 """
 
 from __future__ import annotations

@@ -59,7 +59,7 @@ class Operator:
         raise NotImplementedError
 
     def explicit(self) -> Any:
-        """A itself, as a dense or a sparse array, whichever is natural. It may share the user's data: never write to it."""
+        """A as a dense or a sparse array, whichever is natural. It may share the user's data: never write to it."""
         raise NotImplementedError
 
     @property

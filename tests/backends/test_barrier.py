@@ -23,14 +23,16 @@ def test_it_proves_that_there_is_no_optimum(name):
     assert compile_model(case["model"]).solve(case["data"], backend="barrier").status == case["expect"]["status"]
 
 
-def test_the_history_is_the_central_path():
+@pytest.mark.parametrize("mu", [None, 0.01, 300.0])
+def test_the_history_is_the_central_path(mu):
     model = compile_model("variable x[2]\nminimize c' x s.t. A x <= b")
     A, b, c = (
         np.array([[-1.0, -1.0], [1.0, -2.0], [-3.0, 1.0], [1.0, 1.0]]),
         np.array([-4.0, 1, -1, 9]),
         np.array([1, 2]),
     )
-    history = model.solve(A=A, b=b, c=c, backend="barrier", options={"growth": 5}).history
+    history = model.solve(A=A, b=b, c=c, backend="barrier", options={"growth": 5, "mu": mu}).history
+    assert mu is None or history[0].gap == pytest.approx(mu * len(b))
     for entry, following in zip(history[:6], history[1:]):
         multipliers = entry.gap / len(b) / (b - A @ entry.x["x"])
         assert (multipliers > 0).all()

@@ -8,6 +8,7 @@ from karush.backends.linalg.curvature import Curvature, GroupHessian
 from karush.backends.linalg.layout import Layout, choose_layout
 from karush.backends.linalg.system import NewtonSystem
 from karush.backends.operators import Blocks, Diagonal, Kronecker, Matrix, to_dense
+from karush.backends.run import Run, Settings
 from karush.function import Hessian
 
 WIDE, NARROW = BLOCKS = slice(0, 30), slice(30, 34)
@@ -55,7 +56,7 @@ def test_each_layout_solves_the_whole_system(name, repeats):
     random = np.random.default_rng(0)
     pieces, diagonal, force = mixed_pieces(random, repeats), random.random(34), random.normal(size=34)
     loads = [*(random.normal(size=piece.matrix.shape[0]) for piece in pieces[:3]), np.tile([1.0, -2.0], repeats)]
-    system = NewtonSystem(BLOCKS, pieces, {})
+    system = NewtonSystem(BLOCKS, pieces, Run(Settings(), None))
     system.use(LAYOUTS.get(name, LAYOUTS["eliminated"]), name not in LAYOUTS)
     system.patience = 500 if name == "iterative" else 2
     system.factor(diagonal, pieces)
@@ -74,7 +75,7 @@ def test_softmax_pieces_take_few_conjugate_gradients_however_the_columns_are_sca
     hessian = GroupHessian(Hessian(chances, chances), np.ones(400), 4)
     pieces = [Curvature(Blocks((1600, 40), [(block, Kronecker(Matrix(data), Diagonal(np.ones(4))))]), hessian)]
     loads = [hessian @ random.normal(size=1600)]
-    system = NewtonSystem([block], pieces, {})
+    system = NewtonSystem([block], pieces, Run(Settings(), None))
     system.use(system.layout, is_iterative=True)
     system.patience = 12
     system.factor(np.ones(40), pieces)
