@@ -130,3 +130,4 @@ class Candidate:
     x: Array
     multipliers: dict[Constraint, Array] = field(default_factory=dict)  # shape (rows,); zero where left out
     slopes: dict[Term, Array] = field(default_factory=dict)
+    doubt: float = 0.0  # the back end's own estimate of the relative gap, which the certificate's is never below

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -112,6 +112,7 @@ class Run:
     latest: Array | None = None
     began: float = field(default_factory=time.perf_counter)
     read: Reader | None = None  # without it, the history keeps the Program's own x
+    doubt: Callable[[Candidate], float] | None = None  # set by a back end that has its own estimate of the gap
 
     def record(self, x: Array | None, value: float, residual: float, step: float, gap: float | None = None) -> None:
         """Call once per iteration, with the point to keep if the run ends here. Raises Stopped at a limit."""
@@ -132,9 +133,12 @@ class Run:
         if self.settings.seconds_left < 0:
             raise Stopped("it reached the time limit")
 
+    def error_of(self, candidate: Candidate) -> float:
+        return self.judge.optimal(replace(candidate, doubt=self.doubt(candidate)) if self.doubt else candidate)
+
     def offer(self, candidate: Candidate) -> bool:
         """Whether the certificate accepts it. It costs a few products with the data, so ask when it is likely to."""
-        return self.judge.optimal(candidate) <= self.settings.tol
+        return self.error_of(candidate) <= self.settings.tol
 
     def iterations(self, default: int) -> range:
         return range(self.settings.max_iter or default)

@@ -54,7 +54,7 @@ class Restoring:
         self.certifier, self.restore = certifier, reduction.restore
 
     def optimal(self, candidate: Candidate) -> float:
-        return self.certifier.optimal(self.restore(candidate))
+        return self.certifier.optimal(replace(self.restore(candidate), doubt=candidate.doubt))
 
     def infeasible(self, ray: Candidate) -> bool:
         scale = FAR / max([1 / FAR, *(np.abs(part).max() for part in ray.multipliers.values())])
@@ -121,7 +121,7 @@ def _attempt(
         except np.linalg.LinAlgError as error:
             reason, is_final = f"its linear algebra failed ({error})", False
         if reason and not certifier.is_optimal and run.latest is not None and len(run.latest) == route.program.size:
-            judge.optimal(Candidate(np.array(run.latest)))
+            run.error_of(Candidate(np.array(run.latest)))
     return reason, is_final
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from karush.backends.program import Candidate, Program
@@ -33,7 +35,10 @@ class Certifier:
         if not np.isfinite(candidate.x).all():
             return np.inf
         with np.errstate(all="ignore"):
-            verdict = self.last = self.examiner.examine(candidate)
+            verdict = self.examiner.examine(candidate)
+        if candidate.doubt > verdict.certificate.gap:
+            verdict = replace(verdict, certificate=verdict.certificate._replace(gap=candidate.doubt))
+        self.last = verdict
         # Of two accepted points the later is kept: it is a refinement, and early acceptance only bounds the errors.
         if self.best is None or verdict.certificate.error <= max(self.tol, self.best.certificate.error):
             self.best = verdict
