@@ -2,6 +2,10 @@
 
 import sys
 
+import numpy as np
+
+from karush.function import Array
+
 # Seconds, for the estimates that choose between methods.
 FLOP = 2.5e-11  # one operation inside a large BLAS call
 ENTRY = 5e-10  # one matrix entry inside a compiled loop
@@ -12,3 +16,7 @@ NUMBA_LOAD = 0.4
 
 def loading_time() -> float:
     return 0.0 if "numba" in sys.modules else NUMBA_LOAD
+
+
+def count(mask: Array) -> int:
+    return int(np.count_nonzero(mask))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from karush.backends.boxed import CALL, DENSE_ENTRY, ENTRY, FLOP, loading_time
+from karush.backends.boxed import CALL, DENSE_ENTRY, ENTRY, FLOP, count, loading_time
 from karush.backends.boxed.split import HIGH, LOW, RADIUS, diagonal_of, split_of
 from karush.backends.coordinate.proximal import descend_together, penalties_of
 from karush.backends.dualising import to_dual
@@ -57,9 +57,9 @@ def cost(program: Program, tol: float) -> float:
     check = 3 * CALL + (work + 15 * (rows + size)) * ENTRY
     if split.rough:
         return loading_time() + PROXIMAL_STEPS * digits * 2 * check
-    penalised = np.count_nonzero((split.table[LOW] < split.table[HIGH]) | (split.table[RADIUS] > 0))
+    penalised = count((split.table[LOW] < split.table[HIGH]) | (split.table[RADIUS] > 0))
     # Few penalised variables end up free, and the other columns are read only by the checks.
-    free = size - penalised + min(penalised, rows, 10 * sqrt(penalised))
+    free: float = size - penalised + min(penalised, rows, 10 * sqrt(penalised))
     is_dense, is_boxed = 4 * work > rows * size, bool(np.isfinite(program.upper - program.lower).all())
     if not is_boxed and np.isfinite(program.lower).all():
         free = min(free / 2, rows)

@@ -88,7 +88,7 @@ class Columns(NamedTuple):
 
 
 # These loops make no arrays, and counting references to arrays would cost more than a short column does.
-loop = njit(cache=True, fastmath=FAST, error_model="numpy", _nrt=False)
+loop = njit(cache=True, fastmath=FAST, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 inline = njit(cache=True, fastmath=FAST, error_model="numpy", inline="always")
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from karush.backends.boxed import CALL, ENTRY
+from karush.backends.boxed import CALL, ENTRY, count
 from karush.backends.boxed.progress import AIM, Patience, assess, relative_error
 from karush.backends.boxed.split import LINEAR, LOWER, RIDGE, UPPER, penalty, split_of
 from karush.backends.coordinate.columns import ONE
-from karush.backends.coordinate.losses import Equality, loss_of, starting_point
+from karush.backends.coordinate.losses import Equality, losses_of, starting_point
 from karush.backends.coordinate.model import Model, Pace
 from karush.backends.coordinate.store import Store
 from karush.backends.program import Candidate, Constraint, Program
@@ -43,7 +43,7 @@ class Descent:
         self.run, self.split = run, split_of(program)
         self.table, self.group = self.split.table, self.split.group
         self.x = starting_point(program, run.start)
-        self.losses = [loss_of(part) for part in (*self.split.quadratics, *self.split.smooth)]
+        self.losses = losses_of(self.split)
         self.equalities = [Equality(row, self._stiffness(row)) for row in program.constraints]
         self.losses += self.equalities
         self.stored = [loss for loss in self.losses if loss.is_stored]
@@ -73,7 +73,7 @@ class Descent:
     def measure(self, tol: float) -> tuple[float, float]:
         """Update the gradient and the urgencies. Returns the relative error and the duality gap."""
         self.gradient = self.table[LINEAR] + self.table[RIDGE] * self.x
-        strength, others = 0.0, 0.0
+        strength, others = 0.0, np.zeros(())
         for loss in self.losses:
             slope = loss.slope()
             force = loss.force(self.x, slope)
@@ -103,7 +103,7 @@ class Descent:
             row.update_multiplier(is_lagging=error > 2 * self.inner_error)
             self.gradient += row.matrix.T @ (row.slope() - slope)
             self.value += row.value(row.z) - value
-        free, wanting = np.count_nonzero(self.urgency == np.inf), np.count_nonzero(self.urgency > 0)
+        free, wanting = count(self.urgency == np.inf), count(self.urgency > 0)
         # Beyond those that want to move, it takes a few that nearly do.
         size = min(free + max(self.newcomers, free // 2), wanting + max(FIRST_NEWCOMERS // 2, wanting // 8))
         fine = min(ROUGH_SHARE, (NEAR_AIM * tol / error) ** 2 if error else 0.0) if size >= wanting else ROUGH_SHARE
@@ -186,7 +186,7 @@ class Descent:
             step /= 2
             trial = x + step * move
         self.damping = max(self.damping / 10, LEAST_DAMPING) if step == 1 else min(self.damping / step**2, 1.0)
-        joined = np.count_nonzero(move[self.urgency[variables] < np.inf])
+        joined = count(move[self.urgency[variables] < np.inf])
         self.newcomers = max(FIRST_NEWCOMERS, 4 * joined if 2 * joined > self.newcomers else 2 * joined)
         return step
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from karush.backends.boxed.pieces import pieces_of
-from karush.backends.boxed.split import CENTRE, diagonal_of, selection_of, split_of
+from karush.backends.boxed.split import CENTRE, Split, diagonal_of, selection_of, split_of
 from karush.backends.program import Affine, Candidate, Constraint, Program, Quadratic, Term
 from karush.function import Array
 
@@ -161,11 +161,12 @@ class Curved(Loss):
             diagonal += whole[variables]
 
 
-def loss_of(part: Quadratic | Term) -> Loss:
-    if isinstance(part, Term):
-        return Curved(part)
-    weights = diagonal_of(part.form)
-    return Form(part) if weights is None else Squares(part.argument, weights)
+def losses_of(split: Split) -> list[Loss]:
+    found: list[Loss] = []
+    for quadratic in split.quadratics:
+        weights = diagonal_of(quadratic.form)
+        found.append(Form(quadratic) if weights is None else Squares(quadratic.argument, weights))
+    return found + [Curved(term) for term in split.smooth]
 
 
 def starting_point(program: Program, start: Candidate | None) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from karush.backends.boxed import CALL, ENTRY, face
+from karush.backends.boxed import CALL, ENTRY, count, face
 from karush.backends.boxed.split import RADIUS, group_norms
 from karush.backends.coordinate import sweeps
 from karush.backends.coordinate.columns import ONE, VISIT, Columns, submatrix
@@ -168,7 +168,7 @@ class Model:
 
     def _factoring_time(self, free: Array) -> float:
         # Each variable beyond the rank must be walked off the face.
-        surplus = len(free) - np.count_nonzero(self.diagonal[free]) - self.rank
+        surplus = len(free) - count(self.diagonal[free]) - self.rank
         return face.newton_time(len(free)) + max(0, surplus) * len(free) ** 2 * ENTRY
 
     def _direct_price(self, free: Array, most: float) -> float:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from karush.backends.boxed.split import LINEAR, RIDGE, Selection, selection_of, split_of
-from karush.backends.coordinate.losses import loss_of, starting_point
+from karush.backends.coordinate.losses import losses_of, starting_point
 from karush.backends.program import Candidate, Program, Term
 from karush.backends.run import Run
 from karush.function import Array
@@ -45,7 +45,7 @@ class _Steps:
     def __init__(self, program: Program, x: Array) -> None:
         self.program, split = program, split_of(program)
         self.table, self.penalties = split.table, penalties_of(program) or []
-        self.losses = [loss_of(part) for part in (*split.quadratics, *split.smooth)]
+        self.losses = losses_of(split)
         self.x, self.ahead, self.momentum = x, x, 1.0
         self.slopes: dict[Term, Array] = {}
         gradient = self.gradient(x)

@@ -6,7 +6,7 @@ from math import isqrt
 
 import numpy as np
 
-from karush.backends.boxed import CALL, ENTRY, face
+from karush.backends.boxed import CALL, ENTRY, count, face
 from karush.backends.boxed.pieces import Piece
 from karush.backends.boxed.progress import assess
 from karush.backends.boxed.split import LOWER, RIDGE, UPPER, kink_value
@@ -32,8 +32,8 @@ SLACK = np.zeros((8, 1))
 SLACK[LOWER], SLACK[UPPER] = -np.inf, np.inf
 
 
-def _least(values: Array, count: int) -> Array:
-    chosen = np.argpartition(values, count)[:count] if count < len(values) else np.arange(len(values))
+def _least(values: Array, wanted: int) -> Array:
+    chosen = np.argpartition(values, wanted)[:wanted] if wanted < len(values) else np.arange(len(values))
     return chosen[values[chosen] < np.inf]
 
 
@@ -75,13 +75,13 @@ class Active:
         price = face.newton_time(len(free)) + sum(rows.time(len(free)) for rows in self.rows)
         if self.settled_time >= price and len(free) > 1:
             return self._newton(free)
-        wanting = np.count_nonzero(survey.urgency > 0)
+        wanting = count(survey.urgency > 0)
         chosen = self._working_set(survey, free, wanting - len(free))
         table, x, gradient = self.table.take(chosen, 1), self.x[chosen], self.gradient[chosen]
         if not survey.is_about_tied:
             table, x, gradient = np.hstack([table, SLACK]), np.append(x, 0.0), np.append(gradient, 0.0)
         # The fewer variables are left out, the less of the work can be undone by them.
-        is_complete = np.count_nonzero(survey.urgency[chosen] > 0) == wanting
+        is_complete = count(survey.urgency[chosen] > 0) == wanting
         is_closing = len(chosen) == len(self.x) or wanting - len(free) <= CLOSING_SHARE * len(free)
         share = max(share, CLOSE_SHARE if is_complete and is_closing else ROUGH_SHARE)
         seconds = self._solve(self._block(chosen, len(x)), table, x, gradient, share * survey.violation)
@@ -123,11 +123,11 @@ class Active:
 
     def _block(self, chosen: Array, size: int) -> Array:
         """The Hessian on a working set, with a row and a column of zeros if there is a slack."""
-        block, count = self.memory[: size**2].reshape(size, size), len(chosen)
-        block[count if self.rows else 0 :] = block[:, count:] = 0.0
+        block, real = self.memory[: size**2].reshape(size, size), len(chosen)
+        block[real if self.rows else 0 :] = block[:, real:] = 0.0
         for position, rows in enumerate(self.rows):
             rows.write_block(chosen, block, adds=position > 0)
-        block.ravel()[:: size + 1][:count] += self.table[RIDGE, chosen]
+        block.ravel()[:: size + 1][:real] += self.table[RIDGE, chosen]
         return block
 
     def _newton(self, free: Array) -> float:
@@ -149,7 +149,7 @@ class Active:
         self.gradient[moved] += table[RIDGE] * move
         for rows in self.rows:
             self.gradient += rows.change(moved, move, are_free)
-        if np.count_nonzero(are_free & face.is_free(table, x)) >= SETTLED_SHARE * len(moved):
+        if count(are_free & face.is_free(table, x)) >= SETTLED_SHARE * len(moved):
             self.settled_time += seconds
         return kink_value(table, x) - kink_value(table, goal) - float(move @ (slope + self.gradient[moved])) / 2
 
