@@ -14,17 +14,10 @@ import numpy as np
 
 from karush.backends.operators import Blocks
 from karush.backends.program import Candidate, Constraint, Program, Term
-from karush.compiler.certificate.point import Point, admissible, by_group, by_row, excess, excess_sizes, fenchel_young
-from karush.compiler.certificate.scales import Scales, ratio, worst
+from karush.compiler.certificate.point import Point, admissible, by_group, by_row, excess, fenchel_young
+from karush.compiler.certificate.scales import ROUNDING, Scales, Sizes, own_sizes, ratio, relative_excess, worst
+from karush.compiler.certificate.value import MOST_ROUNDING, ZERO_SHARE, least_value, value_floor
 from karush.function import Array
-
-# The relative error with which a function's argument can be computed at all.
-ROUNDING = 1e-15
-# A value that is the small difference of large terms is measured against at least this share of them.
-CANCELLATION_SHARE = 1e-5
-# A value counts as zero below tol times these shares of the objective's scale (for squares, of their own scale).
-ZERO_SHARE = 1e-2
-ZERO_SHARE_OF_SQUARES = 1e-6
 
 
 class Certificate(NamedTuple):
@@ -57,6 +50,7 @@ class Examination:
 
     def __init__(self, examiner: Examiner, point: Point, duals: Candidate) -> None:
         self.program, self.scales, self.tol, self.point = examiner.program, examiner.scales, examiner.tol, point
+        self.sizes = Sizes(self.scales, point)
         self.multipliers: dict[Constraint, Array] = {}
         self.slopes: dict[Term, Array] = {}
         self.weights: dict[Term, Array] = {}
@@ -82,40 +76,28 @@ class Examination:
         self.forces.append((term.argument.matrix, slope.ravel()))
         self.gap += gap
 
-    @cached_property
-    def typical(self) -> Array:
-        return self.scales.typical_point(self.point.x)
-
-    @cached_property
-    def argument_sizes(self) -> dict[Term, Array]:
-        extent = np.abs(self.point.x)
-        return {
-            term: (term.argument.matrix.magnitude(extent) + np.abs(term.argument.offset)).reshape(reading.raw.shape)
-            for term, reading in self.point.readings.items()
-        }
-
     def primal(self) -> float:
-        point, errors = self.point, [0.0]
-        for term, reading in point.readings.items():
+        errors = [self._violation(constraint) for constraint in self.program.constraints]
+        for term, reading in self.point.readings.items():
             if reading.inside is not reading.raw and (outside := (reading.raw - reading.inside).ravel()).any():
-                sizes = self.scales.row_sizes(term.argument, point.x, self.typical).reshape(reading.raw.shape)
-                errors.append(worst(outside, np.repeat(sizes.max(axis=1), term.width)))
-        for constraint in self.program.constraints:
-            outside = excess(constraint, point.sides[constraint])
-            error = worst(outside, np.abs(constraint.affine.offset))
-            if error > self.tol:
-                error = worst(outside, excess_sizes(constraint, self._constraint_sizes(constraint)))
-            errors.append(error)
-        return max(errors)
+                errors.append(worst(outside, np.repeat(self.sizes.of_groups(term).max(axis=1), term.width)))
+        return max(errors, default=0.0)
+
+    def _violation(self, constraint: Constraint) -> float:
+        side, affine = self.point.sides[constraint], constraint.affine
+        error = relative_excess(constraint, side, np.abs(affine.offset))
+        if error > self.tol and not (constraint.terms or affine.offset.any()):
+            error = relative_excess(constraint, side, affine.matrix.magnitude(np.abs(self.point.x)))
+        return error if error <= self.tol else relative_excess(constraint, side, self._constraint_sizes(constraint))
 
     def _constraint_sizes(self, constraint: Constraint) -> Array:
-        sizes = self.scales.row_sizes(constraint.affine, self.point.x, self.typical)
+        sizes = self.sizes.of_rows(constraint.affine)
         for term in constraint.terms:
             reading = self.point.readings[term]
             sizes += by_row(constraint, term.weight * np.abs(reading.values))
             # What the function changes by when its argument is off by a small share of the argument's own size.
-            extent = self.scales.row_sizes(term.argument, self.point.x, self.typical).reshape(reading.raw.shape)
-            change = np.abs(term.function.value(reading.inside + self.tol * ZERO_SHARE * extent) - reading.values)
+            moved = reading.inside + self.tol * ZERO_SHARE * self.sizes.of_groups(term)
+            change = np.abs(term.function.value(moved) - reading.values)
             sizes += by_row(constraint, term.weight * np.where(np.isfinite(change), change, 0.0)) / self.tol
         return sizes
 
@@ -132,17 +114,22 @@ class Examination:
         # A bound takes up its entry if it is near, or else if the entry cannot pass as a residual.
         taken = room <= np.abs(x)
         residual = np.where(taken, 0.0, gradient)
-        errors = ratio(residual, sizes)
+        errors, excused = ratio(residual, sizes), 0.0
         if errors.max(initial=0.0) > self.tol:
             sizes = np.maximum(sizes, self._own_column_sizes(errors > self.tol))
             errors = ratio(residual, sizes)
         if errors.max(initial=0.0) > self.tol or abs(residual @ x) > self.tol * self.value_size:
             sizes = self.scales.column_sizes(np.maximum(sizes, self._own_column_sizes(None)), program.linear)
-            residual = np.sign(residual) * np.maximum(np.abs(residual) - self._gradient_rounding(), 0.0)
+            rounding = np.sign(residual) * np.minimum(np.abs(residual), self._gradient_rounding())
+            residual -= rounding
             errors = ratio(residual, sizes)
             far = (errors > self.tol) & np.isfinite(room)
-            taken, residual[far], errors[far] = taken | far, 0.0, 0.0
-        gap = self.gap + float(np.abs(gradient[taken]) @ room[taken]) + abs(float(residual @ x))
+            taken, residual[far], rounding[far], errors[far] = taken | far, 0.0, 0.0, 0.0
+            if (excused := abs(rounding @ x) - MOST_ROUNDING * self.point.terms_size) < 0 or least_value(
+                program
+            ) > -np.inf:
+                excused = 0.0
+        gap = self.gap + float(np.abs(gradient[taken]) @ room[taken]) + abs(float(residual @ x)) + excused
         return float(errors.max(initial=0.0)), np.where(taken, gradient, 0.0), gap
 
     def _own_column_sizes(self, wanted: Array | None) -> Array:
@@ -154,29 +141,20 @@ class Examination:
                     sizes[place] += part.T.magnitude(np.abs(dual))
         return sizes
 
-    @cached_property
-    def form_sizes(self) -> list[tuple[Array, Array]]:
-        """For each quadratic, the sizes of the terms in z and in M z."""
-        found = []
-        for quadratic in self.program.quadratics:
-            extent = quadratic.argument.matrix.magnitude(np.abs(self.point.x)) + np.abs(quadratic.argument.offset)
-            found.append((extent, quadratic.form.magnitude(extent)))
-        return found
-
     def _gradient_rounding(self) -> Array:
         """How much the gradient moves when the arguments move in their last digits."""
         moved = np.zeros(self.program.size)
-        for quadratic, (_, product) in zip(self.program.quadratics, self.form_sizes):
+        for quadratic, (_, product) in zip(self.program.quadratics, self.sizes.of_forms):
             moved += quadratic.argument.matrix.T.magnitude(product)
         for term, reading in self.point.readings.items():
             if term.function.smooth:
-                hessian, extent = term.function.hessian(reading.inside), self.argument_sizes[term]
+                hessian = term.function.hessian(reading.inside)
+                extent = own_sizes(term.argument, self.sizes.rounding_extent).reshape(reading.raw.shape)
                 change = np.abs(hessian.apply(extent)) if hessian.diagonal is None else hessian.diagonal * extent
                 change = self.weights[term][:, None] * np.where(np.isfinite(change), change, 0.0)
-                # Near the edge of a domain the curvature explodes, and would excuse any gradient.
-                change = (
-                    np.minimum(change, np.abs(self.slopes[term]) / self.tol) if term.function.has_domain else change
-                )
+                if term.function.has_domain:
+                    # Near the edge of a domain the curvature explodes, and would excuse any gradient.
+                    change = np.minimum(change, np.abs(self.slopes[term]) / self.tol)
                 moved += term.argument.matrix.T.magnitude(change.ravel())
         return ROUNDING * moved
 
@@ -191,31 +169,10 @@ class Examination:
 
     @cached_property
     def full_value_size(self) -> float:
-        program, point = self.program, self.point
-        extent = np.abs(point.x)
-        moving = point.terms_size  # how the Lagrangian moves when every argument moves by its own size
-        for term, slope in self.slopes.items():
-            moving += float(np.vdot(np.abs(slope), self.argument_sizes[term]))
-        for constraint, multiplier in self.multipliers.items():
-            affine = constraint.affine
-            moving += float(np.abs(multiplier) @ (affine.matrix.magnitude(extent) + np.abs(affine.offset)))
-        squares = sum(float(argument @ product) for argument, product in self.form_sizes)
-        scale = moving + float(np.abs(program.linear) @ self.typical)
-        for term in program.terms:
-            piecewise, degree = term.function.piecewise, term.function.degree
-            if piecewise or degree:
-                sizes = self.scales.row_sizes(term.argument, point.x, self.typical).reshape(term.groups, -1)
-                values = np.abs(term.function.value(sizes))
-                size = float(term.weight @ np.where(np.isfinite(values), values, 0.0))
-                if (piecewise and piecewise.softness) or (degree or 1) > 1:
-                    squares += size
-                else:
-                    scale += size
-        zero = ZERO_SHARE * scale + ZERO_SHARE_OF_SQUARES * squares
-        if self.value_size <= self.tol * zero:
-            return zero
-        form_rounding = ROUNDING / self.tol * sum(float(argument @ product) for argument, product in self.form_sizes)
-        return max(self.value_size, CANCELLATION_SHARE * moving, form_rounding)
+        duals = [(term.argument, slope.ravel()) for term, slope in self.slopes.items()]
+        duals += [(constraint.affine, multiplier) for constraint, multiplier in self.multipliers.items()]
+        moving = sum(float(np.abs(dual) @ own_sizes(affine, self.sizes.extent)) for affine, dual in duals)
+        return max(self.value_size, value_floor(self.program, self.sizes, moving + self.point.terms_size, self.tol))
 
     def verdict(self) -> Verdict:
         dual, bound_forces, gap = self.stationarity()
@@ -257,17 +214,7 @@ class Examiner:
 
     @cached_property
     def floor(self) -> float:
-        """The dual function at zero, less the constant: the least values of the objective's parts on their own."""
-        program = self.program
-        costly = program.linear != 0
-        cheapest = np.where(program.linear > 0, program.lower, program.upper)
-        total = float(program.linear[costly] @ cheapest[costly])
-        for term in program.terms:
-            found = term.function.conjugate(np.zeros((term.groups, term.width))) if total > -np.inf else None
-            if found is None or found[0].any():
-                return -np.inf
-            total -= float(term.weight @ found[1])
-        return total
+        return least_value(self.program)
 
     def _without_duals(self, examination: Examination, verdict: Verdict) -> Verdict | None:
         if verdict.certificate.primal > self.tol or not np.isfinite(self.floor):

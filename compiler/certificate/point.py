@@ -22,8 +22,14 @@ class Reading:
 
 def _read(term: Term, x: Array) -> Reading:
     raw = term.at(x)
-    inside = term.function.clip(raw) if term.function.has_domain else raw
-    return Reading(raw, inside, term.function.value(inside))
+    function = term.function
+    inside = function.clip(raw) if function.has_domain else raw
+    values = function.value(inside)
+    if function.has_domain and term.width > 1 and np.isinf(values).any():
+        # On the edge of its domain a perspective such as x log(x / y) is finite only at the origin.
+        inside = np.where(np.isinf(values)[:, None], 0.0, inside)
+        values = function.value(inside)
+    return Reading(raw, inside, values)
 
 
 def by_row(constraint: Constraint, per_group: Array) -> Array:
@@ -59,11 +65,6 @@ def _positive_part(entries: Array) -> Array:
     if values[0] >= 0:
         return matrix.ravel()
     return ((vectors * np.maximum(values, 0.0)) @ vectors.T).ravel()
-
-
-def excess_sizes(constraint: Constraint, sizes: Array) -> Array:
-    """What `excess` is compared with. An eigenvalue mixes a matrix's entries, so they share one size."""
-    return np.full(len(sizes), np.linalg.norm(sizes)) if constraint.kind == "semidefinite" else sizes
 
 
 class Point:

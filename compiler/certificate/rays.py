@@ -8,8 +8,8 @@ import numpy as np
 
 from karush.backends.operators import Operator, Product
 from karush.backends.program import Affine, Candidate, Constraint, Program, Term
-from karush.compiler.certificate.point import admissible, by_group, by_row, excess, excess_sizes
-from karush.compiler.certificate.scales import SHARE_WITHOUT_CONSTANT, Scales, worst
+from karush.compiler.certificate.point import admissible, by_group, by_row
+from karush.compiler.certificate.scales import SHARE_WITHOUT_CONSTANT, Scales, relative_excess, worst
 from karush.function import Array
 
 # A ray's residuals are held to this whatever the solve's tolerance: a false claim has no "nearly right".
@@ -103,8 +103,10 @@ class Recession:
 
     def __init__(self, program: Program, scales: Scales, direction: Array) -> None:
         direction = np.where(np.isfinite(program.lower), np.maximum(direction, 0.0), direction)
-        self.direction = np.where(np.isfinite(program.upper), np.minimum(direction, 0.0), direction)
-        self._extent = np.abs(self.direction) + SHARE_WITHOUT_CONSTANT * scales.typical_point(self.direction)
+        direction = np.where(np.isfinite(program.upper), np.minimum(direction, 0.0), direction)
+        floor = SHARE_WITHOUT_CONSTANT * scales.typical_level(direction) * scales.units
+        self.direction = np.where(np.abs(direction) < RAY_TOL / 10 * floor, 0.0, direction)
+        self._extent = np.abs(self.direction) + floor
         self.error = 0.0
         self.slope = float(program.linear @ self.direction)
         self.slope_size = float(np.abs(program.linear) @ self._extent)
@@ -119,7 +121,7 @@ class Recession:
             for term in constraint.terms:
                 slopes, slope_sizes = self._final_slopes(term)
                 drift, sizes = drift + by_row(constraint, slopes), sizes + by_row(constraint, slope_sizes)
-            self._require_zero(excess(constraint, drift), excess_sizes(constraint, sizes))
+            self.error = max(self.error, relative_excess(constraint, drift, sizes))
 
     def _sizes(self, matrix: Operator) -> Array:
         return matrix.magnitude(self._extent)

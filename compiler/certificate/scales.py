@@ -2,7 +2,8 @@
 
 A residual is compared with the sum of the sizes of its own terms. Where those all tend to zero (a row whose variables
 vanish, a column whose multipliers do) it is compared with a small share of the typical term, once rows and columns are
-equilibrated.
+equilibrated. Sizes stop growing with the point once it is far beyond anything in the data, since an iterate that has run
+away would excuse every residual.
 """
 
 from __future__ import annotations
@@ -12,16 +13,25 @@ from functools import cached_property
 import numpy as np
 
 from karush.backends.operators import Blocks, Matrix, Operator, Product, Scaled
-from karush.backends.program import Affine, Program
+from karush.backends.program import Affine, Constraint, Program, Term
+from karush.compiler.certificate.point import Point, as_symmetric, excess
 from karush.function import Array
 
 # The share of the typical term that a row or column may lean on: less if it has a constant to give it a scale.
 SHARE_WITHOUT_CONSTANT = 1e-2
 SHARE_WITH_CONSTANT = 1e-5
 BALANCING_ROUNDS = 2
+# The relative error with which a function's argument can be computed at all.
+ROUNDING = 1e-15
+# A constant this small beside the largest is taken for the rounding of a zero.
+NOISE = 1e-13
+# An entry is typically no larger than this many times the constants in its own rows.
+NEAR = 1e2
+# Beyond these multiples of the data's level a point excuses no more error, and no more rounding.
+FAR, FARTHEST = 1e5, 1e10
 
 
-def ratio(residual: Array, size: Array) -> Array:
+def ratio(residual: Array, size: Array | float) -> Array:
     """|residual| / size, with 0 / 0 as 0 and anything undefined as infinite."""
     quotient = np.abs(residual) / size
     quotient[residual == 0] = 0.0
@@ -29,8 +39,22 @@ def ratio(residual: Array, size: Array) -> Array:
     return quotient
 
 
-def worst(residual: Array, size: Array) -> float:
+def worst(residual: Array, size: Array | float) -> float:
     return float(ratio(residual, size).max(initial=0.0))
+
+
+def relative_excess(constraint: Constraint, g: Array, sizes: Array) -> float:
+    """How far g lies outside what the constraint allows, beside the sizes of its entries' terms."""
+    if constraint.kind != "semidefinite":
+        return worst(excess(constraint, g), sizes)
+    # Each row and column has units of its own, or one large diagonal entry would excuse all the others.
+    sizes = as_symmetric(sizes)
+    roots = np.sqrt(sizes.diagonal())
+    balance = _quotient(np.ones(len(roots)), roots)
+    if not balance.all() and as_symmetric(g)[balance == 0].any():
+        return np.inf
+    balance = np.outer(balance, balance)
+    return worst(excess(constraint, g * balance.ravel()), np.linalg.norm(np.minimum(sizes * balance, 1.0)))
 
 
 def share(constant: Array) -> Array:
@@ -56,8 +80,8 @@ def _counts(operator: Operator) -> tuple[Array, Array]:
     return np.full(rows, operator.entries / max(1, rows)), np.full(columns, operator.entries / max(1, columns))
 
 
-def _reciprocal_mean(total: Array, count: Array) -> Array:
-    return np.divide(count, total, out=np.zeros(len(total)), where=total > 0)
+def _quotient(top: Array, bottom: Array) -> Array:
+    return np.divide(top, bottom, out=np.zeros(len(bottom)), where=bottom > 0)
 
 
 class Scales:
@@ -84,21 +108,103 @@ class Scales:
         row_scales, cost_scale = [np.ones(matrix.shape[0]) for matrix in matrices], 1.0
         for remaining in range(BALANCING_ROUNDS, -1, -1):
             total = sum((matrix.T.magnitude(scale) for matrix, scale in zip(matrices, row_scales)), cost_scale * cost)
-            units = _reciprocal_mean(total, per_column)
+            units = _quotient(per_column, total)
             if remaining:
-                row_scales = [_reciprocal_mean(m.magnitude(units), rows) for m, (rows, _) in zip(matrices, counts)]
+                row_scales = [_quotient(rows, m.magnitude(units)) for m, (rows, _) in zip(matrices, counts)]
                 cost_scale = np.count_nonzero(cost) / (cost @ units or 1.0)
         return units
 
-    def typical_point(self, x: Array) -> Array:
-        """For each entry, the average size of the entries of x, in that entry's unit."""
-        used = self.units > 0
-        return self.units * (np.mean(np.abs(x[used]) / self.units[used]) if used.any() else 0.0)
+    @cached_property
+    def _constants(self) -> list[tuple[Blocks, Array, Array]]:
+        """Each matrix, the size of its rows at x = units, and the multiple of that which matches their constants."""
+        program = self.program
+        affines = [part.argument for part in (*program.all_terms, *program.quadratics)]
+        found = []
+        for affine in (*affines, *(constraint.affine for constraint in program.constraints)):
+            sizes = affine.matrix.magnitude(self.units)
+            found.append((affine.matrix, sizes, _quotient(np.abs(affine.offset), sizes)))
+        return found
 
-    def row_sizes(self, affine: Affine, x: Array, typical: Array) -> Array:
-        own = affine.matrix.magnitude(np.abs(x)) + np.abs(affine.offset)
-        return own + share(affine.offset) * affine.matrix.magnitude(typical)
+    @cached_property
+    def _bound_levels(self) -> Array:
+        bounds = np.nan_to_num(np.abs([self.program.lower, self.program.upper]), posinf=0.0)
+        return _quotient(bounds.max(axis=0), self.units)
+
+    @cached_property
+    def level(self) -> float:
+        """The largest multiple of `units` that the data gives a reason for; infinite if it gives none."""
+        program, units = self.program, self.units
+        levels = [self._bound_levels.max(initial=0.0), *(levels.max(initial=0.0) for *_, levels in self._constants)]
+        slope, curvature = float(np.abs(program.linear) @ units), 0.0
+        for term, (_, sizes, _) in zip(program.all_terms, self._constants):
+            if term.function.degree is None:  # such a function bends where its argument is about 1
+                levels.append(_quotient(np.ones(len(sizes)), sizes).max(initial=0.0))
+            elif term.function.degree == 2 and term in program.terms:
+                curvature += float(np.repeat(term.weight, term.width) @ sizes**2)
+        for quadratic, (_, sizes, _) in zip(program.quadratics, self._constants[len(program.all_terms) :]):
+            curvature += float(sizes @ quadratic.form.magnitude(sizes))
+        return float(max(*levels, slope / curvature if curvature else 0.0)) or np.inf
+
+    @cached_property
+    def local_levels(self) -> Array:
+        """For each entry, the mean level of the constants in its own rows and bounds; `level` where it has none."""
+        least = NOISE * self.level
+        total, weight = self._bound_levels.copy(), 1.0 * (self._bound_levels > least)
+        for matrix, sizes, levels in self._constants:
+            if (levels > least).any():
+                shares = _quotient(1.0 * (levels > least), sizes)
+                total += self.units * matrix.T.magnitude(shares * levels)
+                weight += self.units * matrix.T.magnitude(shares)
+        return np.where(weight > 0, _quotient(total, weight), self.level)
+
+    def levels_of(self, x: Array) -> Array:
+        return _quotient(np.abs(x), self.units)
+
+    def typical_level(self, x: Array) -> float:
+        return float(self.levels_of(x).sum() / max(1, np.count_nonzero(self.units)))
+
+    def capped(self, x: Array, multiple: float) -> Array:
+        """|x|, but at most this multiple of the data's level."""
+        return np.fmin(np.abs(x), np.where(self.units > 0, multiple * self.level * self.units, np.inf))
 
     def column_sizes(self, own: Array, constant: Array) -> Array:
         units = self.units
         return own + share(constant) * np.mean(own * units) / np.where(units > 0, units, np.inf)
+
+
+class Sizes:
+    """The sizes of the terms in each row at one point."""
+
+    def __init__(self, scales: Scales, point: Point) -> None:
+        self.scales, self.point = scales, point
+
+    @cached_property
+    def extent(self) -> Array:
+        return self.scales.capped(self.point.x, FAR)
+
+    @cached_property
+    def rounding_extent(self) -> Array:
+        return self.scales.capped(self.point.x, FARTHEST)
+
+    @cached_property
+    def typical(self) -> Array:
+        """For each entry, the average size of the entries of x, in that entry's unit."""
+        scales = self.scales
+        return scales.units * np.minimum(scales.typical_level(self.point.x), NEAR * scales.local_levels)
+
+    def of_rows(self, affine: Affine) -> Array:
+        return own_sizes(affine, self.extent) + share(affine.offset) * affine.matrix.magnitude(self.typical)
+
+    def of_groups(self, term: Term) -> Array:
+        return self.of_rows(term.argument).reshape(term.groups, -1)
+
+    @cached_property
+    def of_forms(self) -> list[tuple[Array, Array]]:
+        """For each quadratic, the sizes of the terms in z and in M z."""
+        quadratics = self.scales.program.quadratics
+        extents = [own_sizes(quadratic.argument, self.rounding_extent) for quadratic in quadratics]
+        return [(extent, quadratic.form.magnitude(extent)) for quadratic, extent in zip(quadratics, extents)]
+
+
+def own_sizes(affine: Affine, extent: Array) -> Array:
+    return affine.matrix.magnitude(extent) + np.abs(affine.offset)
