@@ -62,7 +62,7 @@ class Smooth:
         self.terms = [term for term in program.terms if term.function.smooth] if terms is None else list(terms)
         self.quadratics = program.quadratics
         # Lists of arguments, moves, slopes and curvatures all follow this order: terms, then quadratics.
-        self.affines: list[Affine] = [piece.argument for piece in (*self.terms, *self.quadratics)]
+        self.affines: list[Affine] = [term.argument for term in self.terms] + [q.argument for q in self.quadratics]
 
     def at(self, x: Array) -> Point:
         is_origin = not x.any()

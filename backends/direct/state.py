@@ -191,8 +191,8 @@ class State:
             self.strays = None if primal == 1 else [(1 - primal) * stray for stray in self.strays]
 
     def objective(self) -> float:
-        kinks = [kink.term for kink in self.kinks if kink.rows is None]
-        value = sum(term.weight @ term.function.value(kink.argument[:, None]) for term, kink in zip(kinks, self.kinks))
+        kinks = [kink for kink in self.kinks if kink.rows is None]
+        value = float(sum(kink.term.weight @ kink.term.function.value(kink.argument[:, None]) for kink in kinks))
         point = self.point
         if self.is_bent:
             point = point.with_terms(self.terms)

@@ -52,7 +52,7 @@ class Stepper:
         self.system.factor(state.diagonal, state.pieces)
         predictor = self.solve(-s, is_rough=True)
         primal, dual = self.lengths(predictor)
-        centring = min(1.0, (s + primal * predictor.s) @ (z + dual * predictor.z) / gap) ** 3
+        centring = min(1.0, float((s + primal * predictor.s) @ (z + dual * predictor.z)) / gap) ** 3
         centring = max(centring, min(0.5, self.model_error / gap))
         target, reach = centring * gap / state.count, min(primal, dual)
         extra: Array | float = 0.0

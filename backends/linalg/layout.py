@@ -113,7 +113,7 @@ def _sparse(size: int, pieces: Sequence[Curvature]) -> Layout:
     for piece in pieces:
         rows, entries = piece.matrix.shape[0], piece.matrix.entries
         if isinstance(piece.stiffness, Operator):
-            entries = piece.stiffness.entries * (entries / rows) ** 2
+            entries = piece.stiffness.entries * entries**2 // rows**2
         seconds += SPARSE_ENTRY * entries
         if entries > SHORT_ROW * max(rows, size):
             seconds += SPARSE_MULTIPLICATION * min(rows, size) ** 3 / 10

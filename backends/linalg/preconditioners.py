@@ -53,7 +53,7 @@ class _Columns(NamedTuple):
 def _as_columns(place: slice, part: Operator, width: int) -> _Columns | None:
     order: Operator = Diagonal(np.ones(part.shape[1]))
     if isinstance(part, Product) and part.inner.is_selection and part.inner.T.is_selection:
-        part, order = part.outer, part.inner
+        order, part = part.inner, part.outer
     if isinstance(part, Kronecker) and isinstance(part.right, Diagonal) and part.right.shape[0] == width:
         return _Columns(place, part.left, Scaled(np.tile(part.right.values, part.left.shape[1]), order))
     return None
@@ -99,7 +99,7 @@ def preconditioner(diagonal: Array, pieces: Sequence[Curvature], cache: Cache) -
     largest = max(pieces, key=lambda piece: piece.matrix.work, default=None)
     if largest and isinstance(largest.stiffness, GroupHessian):
         others = [piece for piece in pieces if piece is not largest]
-        if solver := _separable(sum(diagonals(diagonal, others)), largest, cache):
+        if solver := _separable(np.add(*diagonals(diagonal, others)), largest, cache):
             return solver
     own, through_data = diagonals(diagonal, pieces)
     inverse = unit_scale(own + DATA_SHARE * through_data) ** 2

@@ -62,11 +62,11 @@ class Newton:
         found = self.system.solve(force, [*loads, *residuals], accuracy)
         self.multipliers = [old + change for old, change in zip(self.multipliers, found.duals[count:])]
         moves = found.moves[:count]
-        tilt = sum(multiplier @ move for multiplier, move in zip(self.multipliers, found.moves[count:]))
+        tilt = float(sum(multiplier @ move for multiplier, move in zip(self.multipliers, found.moves[count:])))
         if self.strays:
             moves = [move + stray for move, stray in zip(moves, self.strays)]
             tilt -= sum(dual @ stray for dual, stray in zip(found.duals, self.strays))
-        return found, point.along(found.step, moves), float(tilt)
+        return found, point.along(found.step, moves), tilt
 
     def advance(self, line: Line, tilt: float, descent: float) -> float:
         search = minimise if self.is_feasible and descent > 0 and not self.is_textbook else backtrack

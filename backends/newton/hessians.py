@@ -82,6 +82,7 @@ class Hessians:
         for position, (term, z, slope) in enumerate(zip(point.smooth.terms, point.arguments, point.slopes)):
             if _goes_straight(term):
                 matrix, stiffness = pieces[position]
+                assert isinstance(stiffness, np.ndarray)
                 chord = np.divide(slope, z, out=np.zeros(len(z)), where=z != 0)
                 pieces[position] = Curvature(matrix, np.maximum(stiffness, self.damping * chord))
         return pieces

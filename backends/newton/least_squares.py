@@ -65,7 +65,7 @@ def _refined(smooth: Smooth, x: Array, solver: Solver, units: Array) -> Array:
 
 def _triangle(program: Program) -> Array:
     """R of the QR factorisation of the weighted [A b], taken a few rows at a time."""
-    triangle = np.zeros((program.size + 1,) * 2)
+    triangle: Array = np.zeros((program.size + 1,) * 2)
     step = max(CHUNK_ENTRIES // program.size, 4 * program.size)
     for term in program.terms:
         parts = [(place, part.explicit()) for place, part in term.argument.matrix.parts]
@@ -76,7 +76,7 @@ def _triangle(program: Program) -> Array:
             chunk[:, -1] = term.argument.offset[rows]
             for place, part in parts:
                 chunk[:, place] = to_dense(part[rows])
-            triangle = np.linalg.qr(np.vstack([roots[rows] * chunk, triangle]), mode="r")
+            triangle = np.asarray(np.linalg.qr(np.vstack([roots[rows] * chunk, triangle]), mode="r"))
     return triangle[:-1]
 
 
