@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
@@ -19,6 +19,8 @@ from karush.compiler.reductions.nested import compose_nested
 from karush.errors import BackendError
 
 GENERAL = "interior-point"
+# On a flat quadratic over a box, that method takes this many times the steps that it takes on the dual.
+BOX_STEPS = 2
 MODULES = {
     "newton": "newton",
     GENERAL: "interior_point",
@@ -105,6 +107,8 @@ class Router:
         routes = self._by_map_reduce(AUTOMATIC) if self.is_distributed else list(map(self._simplest, AUTOMATIC))
         if not self.is_distributed and (found := to_primal(self.program)):
             primal = Reduction(*found, forward=lambda candidate: None)
+            if primal.program.size < self.program.size:
+                routes = [replace(r, seconds=BOX_STEPS * r.seconds) if r.backend == GENERAL else r for r in routes]
             routes += [self._route(name, primal, "on the dual") for name in AUTOMATIC]
         return sorted(routes, key=lambda route: (route.refusal is not None, route.seconds))
 
