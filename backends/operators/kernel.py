@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from karush.backends.operators.base import Operator, to_dense
+from karush.backends.operators.base import Operator
 from karush.function import Array
 
 # A tile of this side stays in cache. Sparse products have a high fixed cost, so theirs are larger.
 TILE_SIDE = 320
 SPARSE_TILE_SIDE = 1536
 # Sparse points get a dense working copy if at least this share of them is filled and the copy is this small.
-DENSE_SHARE = 0.02
+DENSE_SHARE = 0.05
 DENSE_COPY_ENTRIES = 1 << 24
+# Failing that, a feature is copied if this share of the points have it.
+COMMON_SHARE = 0.04
 
 
 def _runs(count: int, step: int) -> list[slice]:
@@ -54,13 +56,30 @@ class Kernel(Operator):
     def _lifted(self) -> Array:
         return np.column_stack([self._rows, np.ones_like(self.squares), self.squares])
 
+    @cached_property
+    def _halves(self) -> tuple[Array, Any]:
+        """Of sparse points, the few common features, which take most of a sparse product's time; and the rest."""
+        count, features = self._rows.shape
+        filled = np.bincount(self._rows.indices, minlength=features)
+        common = np.flatnonzero(filled >= COMMON_SHARE * count)[: DENSE_COPY_ENTRIES // max(1, count)]
+        filled[common] = 0
+        return self._rows[:, common].toarray(), self._rows[:, np.flatnonzero(filled)]
+
+    def _inner(self, rows: Any, columns: Any) -> Array:
+        if isinstance(self._rows, np.ndarray):
+            return self._rows[rows] @ self._rows[columns].T
+        common, rare = self._halves
+        inner = (rare[rows] @ rare[columns].T).toarray()
+        inner += common[rows] @ common[columns].T
+        return inner
+
     def _against(self, rows: Any) -> Callable[[Any], Array]:
         """The values in these rows, as a function of the columns."""
-        left, squares = self._rows[rows], self.squares[rows]
-        if self.gamma is None or not isinstance(left, np.ndarray):
-            return lambda run: self.profile(to_dense(left @ self._rows[run].T), squares, self.squares[run])
+        squares = self.squares[rows]
+        if self.gamma is None or not isinstance(self._rows, np.ndarray):
+            return lambda run: self.profile(self._inner(rows, run), squares, self.squares[run])
         # With two more coordinates, one matrix product gives the whole exponent.
-        left = np.column_stack([2 * left, -squares, -np.ones_like(squares)]) * (self.gamma / log(2))
+        left = np.column_stack([2 * self._rows[rows], -squares, -np.ones_like(squares)]) * (self.gamma / log(2))
         return lambda run: np.exp2(exponent := left @ self._lifted[run].T, out=exponent)
 
     def subset(self, indices: Array, dtype: Any = np.float64) -> Kernel:

@@ -176,11 +176,11 @@ def test_a_kernel_has_no_primal():
     assert to_primal(kernel_svm(rbf(X, 1.0), y, 1.0)) is None
 
 
-@pytest.mark.parametrize("density", [1.0, 0.3, 0.01])
+@pytest.mark.parametrize("density", [1.0, 0.3, np.geomspace(0.001, 0.1, 40)])
 def test_kernel_products_are_right_whatever_came_before(density):
     rng = np.random.default_rng(11)
     X = rng.normal(size=(1700, 40)) * (rng.random((1700, 40)) < density)
-    points, inner = X if density == 1 else scipy.sparse.csr_array(X), X @ X.T
+    points, inner = X if np.all(density == 1) else scipy.sparse.csr_array(X), X @ X.T
     distances = inner.diagonal() + inner.diagonal()[:, None] - 2 * inner
     v = rng.normal(size=1700) * (rng.random(1700) < 0.95)
     nearby, matrix = np.r_[0.0, 1.0, v[2:]], rng.normal(size=(1700, 2))
