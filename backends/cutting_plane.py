@@ -8,6 +8,7 @@ regulariser, such as an intercept, are tied to that point by a proximal term.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from karush.backends.first_order.choices import Choices
 from karush.backends.first_order.descent import line_minimum
 from karush.backends.first_order.metric import jacobi, stiff_pieces
 from karush.backends.first_order.progress import Progress, seconds, why_not_free
-from karush.backends.first_order.stages import balanced
+from karush.backends.first_order.slopes import balanced
 from karush.backends.operators import Diagonal
 from karush.backends.program import Affine, Candidate, Program, Term
 from karush.backends.run import Run
@@ -132,7 +133,10 @@ def solve(program: Program, run: Run) -> str | None:
     if is_free.any():
         natural = jacobi(stiff_pieces(risk.at(best.x)), program.size)
         stiffness = np.where(is_free, natural * min(1.0, np.median((stiffness / natural)[~is_free])), stiffness)
-    planes, progress = Planes(program.size, is_free, stiffness), Progress(program, run, best.x, best.value)
+    planes, progress = (
+        Planes(program.size, is_free, stiffness),
+        Progress(program, run, best.x, best.value, has_kinks=True),
+    )
     cut, tie, length = best.x, 1.0, 1.0
     for _ in run.iterations(ITERATIONS):
         planes.add(risk.at(cut))
@@ -153,8 +157,7 @@ def solve(program: Program, run: Run) -> str | None:
         gap = max(0.0, best.value - bound)
         tie = max(RIDGE, tie / 2) if -force @ away > gap / 2 else tie
         relative = progress.relative(gap + abs(force @ best.x[is_free]), best.value) ** 2
-        if progress.step(
-            best.x, best.value, relative, length, relative, lambda x=best.x: _mixed(program, risk, planes, x), gap
-        ):  # type: ignore[misc]
+        candidate = partial(_mixed, program, risk, planes, best.x)
+        if progress.step(best.x, best.value, relative, length, relative, candidate, gap):
             return None
     return f"it did not converge in {ITERATIONS} iterations"

@@ -9,9 +9,12 @@ import numpy as np
 import scipy.sparse
 
 from karush.backends.operators import Blocks, Diagonal, Kronecker, Matrix, Operator, Product, Scaled, Total
+from karush.backends.operators.distributed import distributed_in
 from karush.backends.program import Affine, Program, Term
 from karush.backends.smooth import Smooth
 from karush.function import Array
+
+SAMPLE_ROWS_PER_VARIABLE, LEAST_SAMPLE = 30, 4000
 
 
 def take_rows(operator: Operator, indices: Array) -> Operator:
@@ -66,6 +69,7 @@ def row_terms(terms: Sequence[Term]) -> list[Term]:
         if term.groups > 1
         and not all(part.is_selection and part.shape[1] > 1 for _, part in term.argument.matrix.parts)
         and not has_row_settings(term)
+        and not distributed_in(term.argument.matrix)
     ]
     return [term for term in found if term.groups == max(other.groups for other in found)]
 
@@ -97,6 +101,10 @@ class Batches:
 
     def sample(self, count: int) -> Smooth:
         return self.whole if 2 * count >= self.rows else self.of(self.rng.integers(self.rows, size=count))
+
+    def representative(self) -> Smooth:
+        """Enough rows to show the curvature."""
+        return self.sample(max(LEAST_SAMPLE, SAMPLE_ROWS_PER_VARIABLE * self.whole.program.size))
 
     def passes(self, count: int) -> Iterator[Array]:
         """Batches that cover each row once in each pass."""

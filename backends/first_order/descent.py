@@ -1,6 +1,6 @@
 """Proximal gradient steps on f + h, with f smooth and h simple. Without h it is plain gradient descent.
 
-Acceleration is FISTA (Beck and Teboulle, 2009), restarted when the momentum points uphill (O'Donoghue and Candès, 2015).
+Acceleration is FISTA (Beck and Teboulle, 2009), restarted when the momentum points uphill.
 """
 
 from __future__ import annotations

@@ -59,7 +59,7 @@ def _pushed_inside(smooth: Smooth, x: Array, margin: float) -> Array:
         for term in terms:
             z = term.at(x) - margin * term.function.interior(term.groups, term.width)
             outside = (z - term.function.clip(z)).ravel() / margin
-            value += outside @ outside / 2
+            value += float(outside @ outside) / 2
             term.argument.matrix.add_transposed(outside / margin, gradient)
         return value, gradient
 

@@ -8,14 +8,17 @@ import numpy as np
 import scipy.linalg
 
 from karush.backends.linalg.curvature import Curvature, GroupHessian
-from karush.backends.operators import Operator, to_dense
+from karush.backends.linalg.dense import Packing
+from karush.backends.operators import Operator
 from karush.backends.program import Term
 from karush.backends.smooth import Point
 from karush.function import Array
 
 POWER_STEPS = 12
 EXPLICIT_FORM = 1 << 22  # entries; of a larger form only the mean diagonal entry is estimated
-RIDGE = 1e-10
+RIDGE = 1e-12
+WHITENED_UP_TO = 300  # variables
+KRYLOV_STEPS = 50
 LEAST_SECANT_SHARE = 0.02
 
 
@@ -62,7 +65,11 @@ class Metric:
         self.diagonal, self.whole, self.inverse = diagonal, None, None
         if pieces:
             units = diagonal**-0.5
-            balanced = sum(_sandwich(piece) for piece in pieces) * units * units[:, None]
+            blocks = {place.start: place for piece in pieces for place, _ in piece.matrix.parts}
+            packing, balanced = Packing([blocks[start] for start in sorted(blocks)]), np.zeros((len(units),) * 2)
+            used = packing.gather(np.arange(len(units)))
+            balanced[np.ix_(used, used)] = packing.fold(0 * units, pieces, {})
+            balanced *= units * units[:, None]
             np.fill_diagonal(balanced, 1 + RIDGE)
             self.whole = balanced / units / units[:, None]
             self.inverse = scipy.linalg.pinvh(balanced, check_finite=False) * units * units[:, None]
@@ -73,13 +80,25 @@ class Metric:
     def square(self, move: Array) -> float:
         return float(move @ (self.diagonal * move if self.whole is None else self.whole @ move))
 
+    def inverse_square(self, pieces: Sequence[Curvature], force: Array) -> float:
+        """force' inv(H) force from below, for the pieces' sum H, by conjugate gradients."""
+        total, direction = 0.0, self.solve(force)
+        size = float(force @ direction)
+        for _ in range(KRYLOV_STEPS):
+            if not size > np.finfo(float).eps * total:
+                break
+            push = _times(pieces, direction) + RIDGE * self.diagonal * direction
+            length = size / float(direction @ push)
+            total, force = total + length * size, force - length * push
+            previous, size = size, float(force @ self.solve(force))
+            direction = self.solve(force) + size / previous * direction
+        return total
+
     def largest_curvature(self, pieces: Sequence[Curvature], rng: np.random.Generator) -> float:
         """The largest eigenvalue of inv(M) times the pieces' sum, by the power method."""
         v, found = self.solve(rng.normal(size=len(self.diagonal)) * self.diagonal**0.5), 0.0
         for _ in range(POWER_STEPS):
-            push = np.zeros(len(v))
-            for piece in pieces:
-                piece.matrix.add_transposed(piece.resist(piece.matrix @ v), push)
+            push = _times(pieces, v)
             if not push.any():
                 return 0.0
             following = self.solve(push)
@@ -88,7 +107,8 @@ class Metric:
         return found
 
 
-def _sandwich(piece: Curvature) -> Array:
-    matrix = to_dense(piece.matrix.explicit())
-    stiffness = piece.stiffness
-    return matrix.T @ (stiffness @ matrix if isinstance(stiffness, Operator) else (matrix.T * stiffness).T)
+def _times(pieces: Sequence[Curvature], v: Array) -> Array:
+    total = np.zeros(len(v))
+    for piece in pieces:
+        piece.matrix.add_transposed(piece.resist(piece.matrix @ v), total)
+    return total

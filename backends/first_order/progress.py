@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from karush.backends.first_order.doubt import Doubt
 from karush.backends.newton.damped import runs_off
 from karush.backends.program import Candidate, Program
 from karush.backends.run import Run, Stopped
@@ -38,12 +39,15 @@ def why_not_free(program: Program, takes_bounds: bool = False) -> str | None:
 class Progress:
     """Keeps the lowest point, and learns from each refusal how the method's estimate compares with the certificate."""
 
-    def __init__(self, program: Program, run: Run, x: Array, value: float, checks: bool = True) -> None:
+    def __init__(
+        self, program: Program, run: Run, x: Array, value: float, has_kinks: bool = False, checks: bool = True
+    ) -> None:
         self.program = program
         self.run, self.origin, self.first, self.best, self.least = run, x, value, x, value
         self.threshold, self.next_check = run.settings.tol, FIRST_CHECK if checks else np.inf
         self.has_ended = False
-        run.latest = x
+        self.doubt = Doubt(program, value, has_kinks)
+        run.latest, run.doubt = x, self.doubt
 
     def relative(self, decrease: float, value: float) -> float:
         """A gradient's relative size, from the decrease that a unit step along it promises."""
@@ -69,14 +73,14 @@ class Progress:
         is_due = len(run.history) >= self.next_check
         if is_due or estimate <= self.threshold:
             self.next_check *= 2 if is_due else 1
-            error = run.judge.optimal(offered())
+            error = run.error_of(offered())
             self.threshold = min(run.settings.tol, estimate * max(1e-2, min(0.7, run.settings.tol / (error or 1.0))))
             self.has_ended = error <= run.settings.tol or (is_due and (self.is_unbounded(x) or self._runs_off(x)))
         try:
             run.record(x, float(value), float(residual), float(length), gap)
         except Stopped:
             if candidate and not self.has_ended:
-                run.judge.optimal(candidate())
+                run.error_of(candidate())
             raise
         finally:
             run.latest = self.best

@@ -5,7 +5,7 @@ from __future__ import annotations
 from karush.backends.first_order.descent import Descent
 from karush.backends.first_order.progress import seconds
 from karush.backends.first_order.simple import Simple
-from karush.backends.first_order.stages import SUBGRADIENT_TOL, Stages
+from karush.backends.first_order.stages import SUBGRADIENT_TOL, Stages, split
 from karush.backends.program import Program
 from karush.backends.run import Run
 
@@ -27,7 +27,7 @@ def cost(program: Program, tol: float) -> float:
 
 
 def solve(program: Program, run: Run) -> str | None:
-    simple = Simple(program)
+    simple = split(program)
     if simple.leaves_smooth:
         return Descent(program, simple, run, ("auto", "armijo", "fixed")).solve()
     return Stages(program, simple, run, batch=None).solve(("auto",))

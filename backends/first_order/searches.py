@@ -107,7 +107,7 @@ def solve(program: Program, run: Run, method: str, **options: Any) -> str | None
 
     def on_step(found: Sample, length: float) -> bool:
         free = without_bound_forces(found, *bounds)
-        estimate = progress.relative(free @ (free / diagonal), found.value)
+        estimate = progress.relative(float(free @ (free / diagonal)), found.value)
         return progress.step(found.x, found.value, float(np.linalg.norm(free)), length, estimate)
 
     budget, allowed, idle = len(run.history) + len(run.iterations(ITERATIONS)), FIRST_ROUND, 0

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from karush.backends.first_order.batches import row_terms
+from karush.backends.first_order.batches import LEAST_SAMPLE, row_terms
 from karush.backends.first_order.choices import Choices
 from karush.backends.first_order.domain import NO_START
 from karush.backends.first_order.progress import Progress, seconds
 from karush.backends.first_order.simple import Simple
-from karush.backends.first_order.stages import LEAST_SAMPLE, SCHEDULES, SUBGRADIENT_TOL, Stages, Stepper
+from karush.backends.first_order.stages import SCHEDULES, SUBGRADIENT_TOL, Stages, Stepper, split
 from karush.backends.program import Candidate, Program
 from karush.backends.run import Run
 from karush.backends.smooth import Point, Smooth
@@ -53,7 +53,7 @@ def cost(program: Program, tol: float) -> float:
 
 
 def solve(program: Program, run: Run) -> str | None:
-    simple, choices = Simple(program), Choices(run.settings.options)
+    simple, choices = split(program), Choices(run.settings.options)
     usual = min(max(LEAST_BATCH, BATCH_ROWS_PER_VARIABLE * program.size), LARGEST_BATCH)
     batch = choices.count("batch", min(usual, -(-row_terms(simple.others)[0].groups // BATCHES_PER_PASS)))
     if not choices.switch("variance_reduction", simple.leaves_smooth):
@@ -126,8 +126,9 @@ class Anchored(Stepper):
         sizes = np.abs(self.program.linear)
         for affine, slope in zip(sample.smooth.affines, sample.slopes):
             sizes = sizes + affine.matrix.T.magnitude(np.abs(slope))
-        decrease = max(abs(mapped @ anchor.x), VALUE_MARGIN * (mapped @ move))
+        decrease = max(abs(float(mapped @ anchor.x)), VALUE_MARGIN * float(mapped @ move))
         relative = np.abs(mapped) / np.where(sizes > 0, sizes, np.inf)
         estimate = max(progress.relative(decrease, value) ** 2, float(relative.max()))
         offered = Candidate(anchor.x) if self.simple.is_empty else candidate
+        progress.doubt.known = (offered, value, anchor.gradient) if self.simple.is_empty else None
         return progress.step(anchor.x, value, float(np.linalg.norm(mapped)), length, estimate, lambda: offered)

@@ -35,7 +35,7 @@ class Separable(NamedTuple):
         """Moves x in place, and gives the term's slope there."""
         z = self.scale * x[self.entries] + (offset := self.term.argument.offset.reshape(self.scale.shape))
         reach = (steps[self.entries] * self.scale**2)[:, :1]
-        moved = np.where(weight[:, None] > 0, self.term.function.prox(z, reach * weight[:, None]), z)  # type: ignore[arg-type]
+        moved = np.where(weight[:, None] > 0, self.term.function.prox(z, reach * weight[:, None]), z)
         x[self.entries] = (moved - offset) / self.scale
         return (z - moved) / reach
 
@@ -61,7 +61,8 @@ class Simple:
     """`refusal` names a constraint that is not simple. `others` are the terms that are left for gradient steps."""
 
     def __init__(self, program: Program, takes_penalties: bool = True) -> None:
-        self.program, self.refusal = program, None
+        self.program = program
+        self.refusal: str | None = None
         self.is_bounded = np.isfinite(program.lower) | np.isfinite(program.upper)
         self.is_bent = np.zeros(program.size, dtype=bool)  # under a function whose prox is taken
         self.is_tied = np.zeros(program.size, dtype=bool)  # in a constraint

@@ -11,15 +11,16 @@ from math import ceil
 
 import numpy as np
 
-from karush.backends.first_order.batches import Batches
+from karush.backends.first_order.batches import LEAST_SAMPLE, Batches
 from karush.backends.first_order.choices import Choices
 from karush.backends.first_order.domain import NO_START, first_point
-from karush.backends.first_order.metric import Metric, jacobi, stiff_pieces
+from karush.backends.first_order.metric import WHITENED_UP_TO, Metric, jacobi, stiff_pieces
 from karush.backends.first_order.progress import Progress
-from karush.backends.first_order.simple import Simple, separable
+from karush.backends.first_order.simple import Simple
+from karush.backends.first_order.slopes import balanced, mended
 from karush.backends.program import Candidate, Constraint, Program, Term
 from karush.backends.run import Run
-from karush.backends.smooth import Point, Smooth, is_square, square_weights
+from karush.backends.smooth import Point
 from karush.function import Array
 
 SUBGRADIENT_TOL = 1e-2
@@ -30,8 +31,6 @@ STAGE_GROWTH = 1.15
 # The squared distance between the means of two stages, over the variance within one: 12 on a straight line, 4 on a
 # random walk, and nearly 0 about a fixed centre.
 DRIFTING, SETTLED = 6.0, 1.0
-WHITENED_UP_TO = 300  # variables
-SAMPLE_ROWS_PER_VARIABLE, LEAST_SAMPLE = 30, 4000
 SCHEDULES: dict[str, Callable[[int], float]] = {
     "adaptive": lambda _: 1.0,
     "constant": lambda _: 1.0,
@@ -60,7 +59,7 @@ class Stepper:
         """Fit the metric at x. Gives a step that suits a batch, and the longest that its smooth terms can stand."""
         size, batches = len(x), self.batches
         if self.preconditions:
-            pieces = stiff_pieces(batches.sample(max(LEAST_SAMPLE, SAMPLE_ROWS_PER_VARIABLE * size)).at(x))
+            pieces = stiff_pieces(batches.representative().at(x))
             whitens = self.simple.is_empty and size <= WHITENED_UP_TO
             self.metric = Metric(self.simple.suited(jacobi(pieces, size)), pieces if whitens else ())
         point = batches.sample(batches.size).at(x)
@@ -113,23 +112,12 @@ class Means:
         return self.metric.square(self.origin + mean - earlier) / variance if variance > 0 else 0.0
 
 
-def balanced(program: Program, candidate: Candidate) -> Candidate:
-    """With each quadratic regulariser's slope set to cancel the other forces, so that the gap is a true duality gap."""
-    x, slopes = candidate.x, dict(candidate.slopes)
-    residual = Smooth(program, []).at(x).gradient
-    for constraint, multiplier in candidate.multipliers.items():
-        constraint.affine.matrix.add_transposed(multiplier, residual)
-    for term, slope in slopes.items():
-        term.argument.matrix.add_transposed(slope.ravel(), residual)
-    for term in program.terms:
-        if is_square(term) and (piece := separable(term)):
-            entries, stiffness = piece.entries, square_weights(term)[:, None] * piece.scale**2
-            # Where that would carry an entry past its bound, the bound takes up the rest.
-            room = [stiffness * (x - bound)[entries] for bound in (program.upper, program.lower)]
-            taken = np.clip(residual[entries], *room)
-            slopes[term] = slopes[term] - taken / piece.scale
-            residual[entries] -= taken
-    return Candidate(x, candidate.multipliers, slopes)
+def split(program: Program) -> Simple:
+    """Beside a loss with kinks, a penalty takes subgradient steps too where that lets the data be whitened."""
+    simple = Simple(program)
+    is_free = not (program.constraints or program.is_bounded) and program.size <= WHITENED_UP_TO
+    has_domain = any(piece.term.function.has_domain for piece in simple.penalties)
+    return Simple(program, takes_penalties=False) if is_free and not (simple.leaves_smooth or has_domain) else simple
 
 
 class Stages(Stepper):
@@ -138,7 +126,7 @@ class Stages(Stepper):
         if point is None:
             return NO_START
         x, batches, run = point.x, self.batches, self.run
-        self.progress = Progress(self.program, run, x, self.program.objective(x), checks=False)
+        self.progress = Progress(self.program, run, x, self.program.objective(x), has_kinks=True, checks=False)
         suited, longest = self.rescale(x)
         length, longest = (suited, longest) if isinstance(rule, str) else (rule, np.inf)
         adapts = self.schedule == "adaptive"
@@ -155,7 +143,9 @@ class Stages(Stepper):
                 continue
             centre, steps = candidate.x, steps * STAGE_GROWTH
             offered = candidate if averages else Candidate(x, candidate.multipliers, candidate.slopes)
-            if run.offer(balanced(self.program, offered)) or (drift > DRIFTING and self.progress.is_unbounded(centre)):
+            if run.offer(balanced(self.program, mended(self.program, offered))) or (
+                drift > DRIFTING and self.progress.is_unbounded(centre)
+            ):
                 return None
             if adapts:
                 length = min(longest, length * (2.0 if drift > DRIFTING else 0.5 if drift < SETTLED else 1.0))

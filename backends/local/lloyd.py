@@ -37,10 +37,11 @@ class Lloyd:
 
     def seeds(self, rng: np.random.Generator) -> Array:
         """Each is the best of a few points that are drawn by squared distance (Arthur and Vassilvitskii, 2007)."""
-        chosen, nearest, chances = [], np.full(len(self.weights), np.inf), self.weights
+        chosen, nearest, chances = list[int](), np.full(len(self.weights), np.inf), self.weights
         for _ in range(self.count):
             running = np.cumsum(np.maximum(chances, 0.0))
-            drawn = running.searchsorted(rng.random(2 + int(np.log(self.count)) if chosen else 1) * running[-1])
+            draws = rng.random(2 + int(np.log(self.count)) if chosen else 1)
+            drawn = np.asarray(running.searchsorted(draws * running[-1]))
             trials = self._excess(to_dense(self.points[drawn]), self.points)
             best = (np.minimum(trials, nearest, out=trials) @ self.weights).argmin()
             nearest = trials[best]
@@ -49,7 +50,7 @@ class Lloyd:
         return to_dense(self.points[chosen]) + self.origin
 
     def _assign(self, centres: Array, rows: Array | None, labels: Array) -> tuple[Array, Array]:
-        """The nearest centre of these points, and its lead in distance. A tie to rounding leaves a point where it is."""
+        """The nearest centre of these points, and its lead in distance. A tie leaves a point where it is."""
         found, leads, step = labels.copy(), np.empty(len(labels)), max(64, CHUNK_ENTRIES // 2 // self.count)
         for start in range(0, len(labels), step):
             run = slice(start, start + step)

@@ -39,10 +39,17 @@ class Certifier:
         if candidate.doubt > verdict.certificate.gap:
             verdict = replace(verdict, certificate=verdict.certificate._replace(gap=candidate.doubt))
         self.last = verdict
-        # Of two accepted points the later is kept: it is a refinement, and early acceptance only bounds the errors.
-        if self.best is None or verdict.certificate.error <= max(self.tol, self.best.certificate.error):
+        if self.best is None or self._is_better(verdict, self.best, is_rough=candidate.doubt > self.tol):
             self.best = verdict
         return verdict.certificate.error
+
+    def _is_better(self, new: Verdict, old: Verdict, is_rough: bool) -> bool:
+        # Far from the optimum the errors no longer rank feasible points, but their values do.
+        are_feasible = max(new.certificate.primal, old.certificate.primal) <= self.tol
+        if is_rough and are_feasible and not self.is_optimal and abs(new.value - old.value) > self.tol * abs(old.value):
+            return new.value < old.value
+        # Of two accepted points the later is kept: it is a refinement, and early acceptance only bounds the errors.
+        return new.certificate.error <= max(self.tol, old.certificate.error)
 
     def infeasible(self, ray: Candidate) -> bool:
         with np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ import numpy as np
 
 from karush.backends.run import Run, Settings, Stopped
 from karush.compiler.certificate import Certificate
-from karush.compiler.convexity import analyse, analyse_with_data
+from karush.compiler.convexity import Analysis, analyse, analyse_with_data
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.local.found import INTERRUPTED, Found, Values
 from karush.compiler.local.signs import rewrite_terms
@@ -31,7 +31,7 @@ UNCHOSEN = -1
 
 
 class Choice:
-    """One minimum (or a maximum that is subtracted), as a table with a row for each result and a column for each term."""
+    """A minimum, or a subtracted maximum, as a table with a row for each result and a column for each term."""
 
     def __init__(self, node: Extreme, number: int, evaluate: Evaluator) -> None:
         self.node, self.axis = node, node.options.get("axis")
@@ -59,6 +59,7 @@ class Choice:
 
 class Alternation:
     name = "alternation"
+    analysis: Analysis  # of the model with its terms chosen
 
     def __init__(self, problem: Problem, evaluate: Evaluator) -> None:
         self.problem, self.evaluate, self.choices = problem, evaluate, list[Choice]()

@@ -124,7 +124,7 @@ class SmoothModel:
         for variable, limit, side in ((*constraint.sides, 1.0), (*constraint.sides[::-1], -1.0)):
             is_plain = variable in self.places and variable not in self.symmetric and variable.shape == constraint.shape
             if is_plain and limit.is_constant and _kind(constraint) == "inequality":
-                return self.places[variable], np.ravel(dense(self.constants(limit))), side  # type: ignore[index]
+                return self.places[variable], np.ravel(dense(self.constants(limit))), side
         return None
 
     def _take_as_bound(self, constraint: Constraint) -> bool:

@@ -29,9 +29,9 @@ LARGEST_HESSIAN = 5000  # variables
 
 
 def _affines(program: Program) -> Iterator[Affine]:
-    yield from (piece.argument for piece in (*program.terms, *program.quadratics))
-    for constraint in program.constraints:
-        yield from (constraint.affine, *(term.argument for term in constraint.terms))
+    yield from (term.argument for term in program.all_terms)
+    yield from (quadratic.argument for quadratic in program.quadratics)
+    yield from (constraint.affine for constraint in program.constraints)
 
 
 def is_distributed(program: Program) -> bool:
@@ -139,7 +139,10 @@ def _derivatives(block: Matrix, share: Share, x: Array, blocks: tuple[slice, ...
     # Not by way of a Point: before Python 3.12, the client's thread holds the lock of its cached properties.
     term = share.term(block)
     matrix, function, z = term.argument.matrix, term.function, term.at(x)
-    parts = [[term.weight @ function.value(z)], matrix.T @ (term.weight[:, None] * function.gradient(z)).ravel()]
+    parts: list[Any] = [
+        [term.weight @ function.value(z)],
+        matrix.T @ (term.weight[:, None] * function.gradient(z)).ravel(),
+    ]
     if order != "none":
         pieces = [Curvature(matrix, _stiffness(term, z, share.portion * len(x)))]
         is_whole = order == "whole"
@@ -185,7 +188,7 @@ def _triangle(block: Matrix, share: Share) -> Array:
 
 
 def _merged(*triangles: Array) -> Array:
-    return np.linalg.qr(np.vstack(triangles) if triangles[1:] else triangles[0], mode="r")
+    return np.asarray(np.linalg.qr(np.vstack(triangles) if triangles[1:] else triangles[0], mode="r"))
 
 
 def _factored(term: Term) -> Term:

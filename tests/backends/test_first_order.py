@@ -134,7 +134,7 @@ def test_a_diverging_step_gets_a_message(method, options):
 def test_limits_keep_the_best_point_and_its_gap(method, name):
     solution = unfinished(name, backend=method, max_iter=3)
     assert solution.iterations == 3
-    assert solution.value >= reference(name).value
+    assert reference(name).value <= solution.value <= 1.01 * min(step.value for step in solution.history)
     assert solution.certificate.error > solution.certificate.tol
     assert "time limit" in unfinished(name, backend=method, time_limit=1e-9).message
 
@@ -145,6 +145,18 @@ def test_an_interruption_keeps_the_best_point(method):
         raise KeyboardInterrupt
 
     assert "interrupted" in unfinished("logistic", backend=method, callback=interrupt, tol=1e-12).message
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("method", ["projected", "sgd"])
+@pytest.mark.parametrize(
+    "objective", ["sum(pos(1 - y .* (X w + b))) + 0.1 ||w||_1", "||X w + b - y||^2 + ||w||_1", "||X w + b - y||_1"]
+)
+def test_nearly_parallel_columns_fool_no_method(method, objective):
+    awkward = compile_model(f"variable w[d], b\nminimize {objective}", CLASSIFY | {"X": X + 100})
+    solution = awkward.solve(backend=method, max_iter=60)
+    is_accurate = solution.value <= awkward.solve().value * (1 + solution.certificate.tol)
+    assert is_accurate or solution.status == "unfinished"
 
 
 def test_the_seed_fixes_sgd():
