@@ -16,6 +16,9 @@ __all__ = ["cost", "refusal", "solve"]
 
 EXPECTED_ITERATIONS = 14
 OVERHEAD = 3e-4  # seconds of Python in an iteration
+# Sparse constraints can chain up to multipliers far from any first guess, which costs iterations and restarts.
+SPARSE_SHARE = 0.1
+SPARSE_RISK = 5
 PASSES = 30  # over each row's numbers in an iteration
 
 
@@ -35,4 +38,7 @@ def cost(program: Program, tol: float) -> float:
     setup = choose_layout(program.blocks, pieces).seconds if once else 0.0
     rows = program.size + sum(piece.matrix.shape[0] for piece in repeated)
     iteration = OVERHEAD + min(layout.seconds, 2 * iterating) + 5 * product_seconds(repeated) + PASSES * ENTRY * rows
-    return setup + EXPECTED_ITERATIONS * iteration
+    matrices = [constraint.affine.matrix for constraint in program.constraints]
+    is_sparse = sum(m.entries for m in matrices) < SPARSE_SHARE * sum(m.shape[0] for m in matrices) * program.size
+    is_sparse &= sum(piece.matrix.entries for piece in pieces) < SPARSE_SHARE * (rows - program.size) * program.size
+    return setup + EXPECTED_ITERATIONS * iteration * (SPARSE_RISK if is_sparse else 1)

@@ -23,6 +23,7 @@ SCREENED_PATIENCE = 2
 # A start that is too small for the solution shows in short steps. A larger one costs only a few iterations.
 BOLDNESS = (1.0, 1e2, 1e4)
 SHORT_STEP = 0.1
+NEARLY_FEASIBLE = 1e-4
 CRAMPED_STEPS = 3
 CRAMPED = "its steps towards a feasible point were too short"
 CAUTION = 3.0  # in screening; it is multiplied by this again after each wrong guess
@@ -64,7 +65,7 @@ def _follow(state: State, run: Run, first: float, infeasibility: float, screened
         if is_proved:
             return None
         marks.append((gap, infeasibility))
-        cramped = cramped + 1 if step < SHORT_STEP and infeasibility > SHORT_STEP else 0
+        cramped = cramped + 1 if step < SHORT_STEP and infeasibility > NEARLY_FEASIBLE else 0
         if cramped >= CRAMPED_STEPS:
             return CRAMPED
         if step == 0 or offers.refusals >= (SCREENED_PATIENCE if screened else PATIENCE) or _has_stalled(marks):

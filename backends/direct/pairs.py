@@ -44,6 +44,24 @@ class Bounds:
         return np.bincount(self.index, values, self.size) if len(values) else np.zeros(self.size)
 
 
+class Edge:
+    """Keeps a smooth term's argument above the edge of its domain, as if that were a bound: s = argument - edge.
+
+    Without it a term such as the entropy, which is finite on its edge, would block the early steps.
+    """
+
+    def __init__(self, position: int, edge: Array, start: int) -> None:
+        self.position, self.edge, self.place = position, edge, slice(start, start + len(edge))
+
+
+def edge_of(term: Term) -> Array | None:
+    if term.width > 1 or not term.function.has_domain:
+        return None
+    far = -np.finfo(float).max
+    edge = term.function.clip(np.full((term.groups, 1), far))[:, 0]
+    return edge if (edge > far).all() else None
+
+
 class Kink:
     """A piecewise term, with its argument split as  softness u + p - n  and its slope u held between two limits.
 

@@ -17,7 +17,8 @@ from karush.backends.program import Affine, Candidate, Term
 from karush.function import Array
 
 LEAST_WORK = 50_000  # multiplications in a product with the term's matrix
-LEAST_ROWS_PER_COLUMN = 8
+LEAST_ROWS_PER_COLUMN = 6
+KEPT_PER_COLUMN = 2
 LEAST_STEP = 0.3  # a shorter step says little about how far there is to go
 MOST_KEPT = 0.3
 
@@ -61,8 +62,10 @@ def screen(state: State, kink: Kink, step: float, caution: float) -> Screened | 
     earlier, moves = kink.moves[0], np.abs(kink.moves[1])
     if moves @ moves > earlier @ earlier:
         return None
-    is_kept = np.abs(kink.argument) <= caution * np.maximum(moves, np.sqrt(moves @ moves / len(moves)))
+    distances = np.abs(kink.argument) / np.maximum(moves, np.sqrt(moves @ moves / len(moves)))
+    fewest = KEPT_PER_COLUMN * state.program.size
+    is_kept = distances <= max(caution, np.partition(distances, fewest)[fewest])
     kept = np.flatnonzero(is_kept)
-    if not 2 * state.program.size <= len(kept) <= MOST_KEPT * len(is_kept) or not (rows := kink.matrix.rows(kept)):
+    if not fewest < len(kept) <= MOST_KEPT * len(is_kept) + fewest / 2 or not (rows := kink.matrix.rows(kept)):
         return None
     return Screened(state, kink, is_kept, Affine(rows, kink.term.argument.offset[kept]))

@@ -146,6 +146,9 @@ def first_state(program: Program, boldness: float) -> State:
         pairs = 1 + sum(2 * term.groups // count for term in rows.constraint.terms)
         state.z[rows.place] = min(pairs * product, total) / sizes
         state.s[rows.place] = sizes / pairs if rows.kinks else sizes
+    for edge in state.edges:
+        state.s[edge.place] = state.point.arguments[edge.position] - edge.edge
+        state.z[edge.place] = product / state.s[edge.place]
     for kink in state.kinks:
         _centre(kink, state, product)
     return state

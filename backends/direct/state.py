@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from karush.backends.direct.pairs import Bounds, Kink, by_entry, by_row, jacobian
+from karush.backends.direct.pairs import Bounds, Edge, Kink, by_entry, by_row, edge_of, jacobian
 from karush.backends.linalg.curvature import Curvature
 from karush.backends.linalg.system import NewtonSystem
 from karush.backends.program import Candidate, Constraint, Program, Term
@@ -51,6 +51,7 @@ class State:
         self.count = self.bounds.place.stop
         self.terms: list[Term] = []
         self.kinks: list[Kink] = []
+        self.edges: list[Edge] = []
         self.inequalities: list[Rows] = []
         self.equalities = [constraint for constraint in program.constraints if constraint.kind == "equality"]
         for term in program.terms:
@@ -76,6 +77,9 @@ class State:
                 owner.kinks.append(self.kinks[-1])
         else:
             self.terms.append(term)
+            if (edge := edge_of(term)) is not None:
+                self.edges.append(Edge(len(self.terms) - 1, edge, self.count))
+                self.count += term.groups
             if owner:
                 owner.bends.append(len(self.terms) - 1)
 
@@ -118,6 +122,11 @@ class State:
         self.residual[bounds.place] = bounds.values(point.x) + s[bounds.place]
         self.force += bounds.total(bounds.sign * z[bounds.place])
         self.diagonal = bounds.total(1 / self.ratio[bounds.place])
+        for edge in self.edges:
+            matrix, stiffness = self.pieces[edge.position]
+            matrix.add_transposed(-z[edge.place], self.force)
+            assert isinstance(stiffness, np.ndarray)
+            self.pieces[edge.position] = Curvature(matrix, stiffness + 1 / self.ratio[edge.place])
         for kink in self.kinks:
             slope = kink.slope(z)
             kink.matrix.add_transposed(slope, self.force)
@@ -154,9 +163,7 @@ class State:
         bounds, smooth = self.bounds, len(self.point.arguments)
         excess = self.residual + shift + extra
         force = self.force + bounds.total(bounds.sign * excess[bounds.place] / self.ratio[bounds.place])
-        loads: list[Array | None] = [None] * smooth
-        if self.strays:
-            loads = [piece.resist(stray) for piece, stray in zip(self.pieces, self.strays)]
+        loads = self._smooth_loads(shift)
         loads += [kink.stiffness * kink.excess(shift) for kink in self.kinks]
         first_row = len(loads)
         for rows, piece in zip(self.inequalities, self.pieces[first_row:]):
@@ -171,7 +178,18 @@ class State:
             kink.recover(dual, dz)
         if self.strays:
             moves[:smooth] = [move + stray for move, stray in zip(moves, self.strays)]
+        for edge in self.edges:
+            dz[edge.place] = (shift[edge.place] - moves[edge.position]) / self.ratio[edge.place]
         return Direction(step, shift - self.ratio * dz, dz, duals[len(loads) :], moves[:first_row])
+
+    def _smooth_loads(self, shift: Array) -> list[Array | None]:
+        loads: list[Array | None] = [None] * len(self.point.arguments)
+        if self.strays:
+            loads = [piece.resist(stray) for piece, stray in zip(self.pieces, self.strays)]
+        for edge in self.edges:
+            push, load = shift[edge.place] / self.ratio[edge.place], loads[edge.position]
+            loads[edge.position] = -push if load is None else load - push
+        return loads
 
     def _row_change(self, rows: Rows, shift: Array) -> Array | float:
         changes = [kink.row_change(shift) for kink in rows.kinks]
@@ -202,4 +220,8 @@ class State:
     def candidate(self) -> Candidate:
         multipliers = {rows.constraint: self.z[rows.place] for rows in self.inequalities}
         slopes = {kink.term: kink.slope(self.z)[:, None] for kink in self.kinks}
+        if self.edges and self.is_bent:
+            self.weigh_bends()
+        for edge in self.edges:
+            slopes[self.terms[edge.position]] = (self.point.slopes[edge.position] - self.z[edge.place])[:, None]
         return Candidate(self.point.x, multipliers | dict(zip(self.equalities, self.multipliers)), slopes)

@@ -13,20 +13,22 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.backends.linalg.curvature import Curvature
-from karush.backends.operators import Blocks, Diagonal, Kronecker, Matrix, Operator, Product, Window
+from karush.backends.operators import Blocks, Diagonal, Kronecker, Matrix, Operator, Product, Scaled, Window
 
 # Seconds for each of these.
 MULTIPLICATION = 5e-11  # in a product of dense matrices
 SPARSE_MULTIPLICATION = 7e-10
 ENTRY = 2e-9  # to copy or scale an entry of a matrix
 READ = 5e-10  # an entry in a product with a vector
-SPARSE_ENTRY = 2e-7  # to assemble and factor an entry of a sparse matrix that does not fill in
+SPARSE_ENTRY = 5e-8  # to assemble and factor an entry of a sparse matrix that does not fill in
 SPARSE_SETUP = 1e-3
 CALL = 5e-6
 
 LARGEST_DENSE = 16_000  # the order of a dense matrix: a few copies take several GB
 SMALL = 40  # up to this many variables nothing is gained by elimination
-SHORT_ROW = 8  # rows with more entries than this are expected to fill a sparse factor in
+BORDER = 100  # this many dense rows leave a sparse factor sparse
+SHORT_ROW = 8  # entries
+REORDERED = 0.02  # the share of the work in a banded factorisation that reordering leaves, if the rows are short
 
 
 class Layout(NamedTuple):
@@ -107,6 +109,22 @@ def _dense(blocks: Sequence[slice], pieces: Sequence[Curvature], kept: tuple[int
     return Layout(seconds if order <= LARGEST_DENSE else np.inf, kept, eliminated)
 
 
+def _row_span(operator: Operator) -> float:
+    """About how far apart the first and the last entry of a row lie."""
+    match operator:
+        case Scaled():
+            return _row_span(operator.inner)
+        case Kronecker():
+            return _row_span(operator.left) * operator.right.shape[1] + _row_span(operator.right)
+        case Diagonal():
+            return 0.0
+        case Matrix() if getattr(operator.array, "format", None) == "csr" and operator.entries:
+            starts, indices, stride = operator.array.indptr, operator.array.indices, operator.shape[0] // BORDER + 1
+            ends = indices.take([starts[:-1:stride], starts[1::stride] - 1], mode="clip")
+            return float(np.abs(ends[1] - ends[0]).mean())
+    return operator.shape[1]
+
+
 def _sparse(size: int, pieces: Sequence[Curvature]) -> Layout:
     kept = tuple(k for k, piece in enumerate(pieces) if piece.stiffness is None or _is_spread(piece))
     seconds = SPARSE_SETUP + SPARSE_ENTRY * size
@@ -115,8 +133,10 @@ def _sparse(size: int, pieces: Sequence[Curvature]) -> Layout:
         if isinstance(piece.stiffness, Operator):
             entries = piece.stiffness.entries * entries**2 // rows**2
         seconds += SPARSE_ENTRY * entries
-        if entries > SHORT_ROW * max(rows, size):
-            seconds += SPARSE_MULTIPLICATION * min(rows, size) ** 3 / 10
+        if rows > BORDER:
+            band = max((_row_span(part) for _, part in piece.matrix.parts if not part.is_selection), default=0.0)
+            fill = min(size * band**2, min(rows, size) ** 3 / 10)
+            seconds += SPARSE_MULTIPLICATION * fill * (1.0 if entries > SHORT_ROW * max(rows, size) else REORDERED)
     return Layout(seconds, kept, is_sparse=True)
 
 
