@@ -11,7 +11,7 @@ FLOP = 2.5e-11  # one operation inside a large BLAS call
 ENTRY = 5e-10  # one matrix entry inside a compiled loop
 DENSE_ENTRY = 1.5e-10  # the same, where entries lie side by side in cache
 CALL = 5e-5  # a handful of NumPy calls
-NUMBA_LOAD = 0.4
+NUMBA_LOAD = 0.5
 
 
 def loading_time() -> float:

@@ -13,12 +13,14 @@ from karush.backends.boxed.pieces import identity_of
 from karush.backends.boxed.split import diagonal_of, peel
 from karush.backends.coordinate.columns import NO_INDICES, ONE, Columns, rescale, submatrix
 from karush.backends.operators import Blocks, Kronecker, Matrix, Operator, Product, Scaled, to_dense
+from karush.backends.operators.base import row_chunks
 from karush.function import Array
 
 # What it costs to get an entry ready for a sparse Gram matrix, beside an entry of a plain loop.
 SPARSE_SETUP = 15
 # The Gram matrix starts again once it holds this many more columns than three times those asked for.
 SPARE_MEMBERS = 200
+GRAM_ROWS = 2048
 
 
 def _signature(operator: Operator) -> Any:
@@ -119,20 +121,30 @@ class Store:
             if part is None:
                 stack.append(np.zeros((len(wanted), matrix.shape[0] // self.layers)))
             else:
-                stack.append(self._rows_of(_layered(part).matrix if self.layers > 1 else part, wanted))
+                operator = _layered(part).matrix if self.layers > 1 else part
+                stack.append(self._rows_of(operator, wanted, is_final=len(self.matrices) == 1))
         if len(stack) <= 1:
             return stack[0] if stack else np.zeros((len(wanted), 0))
         if all(isinstance(rows, np.ndarray) for rows in stack):
             return np.hstack(stack)
         return scipy.sparse.hstack([scipy.sparse.csr_array(rows) for rows in stack], format="csr")
 
-    def _rows_of(self, operator: Operator, wanted: Array) -> Any:
+    def _next_rows(self, wanted: Array, is_whole: bool) -> Array:
+        """Where these dense columns will be stored. Room for all of a matrix costs nothing until it is written."""
+        end = self.filled + len(wanted) * self.span
+        self.data = _with_room(self.data, self.filled, end, len(self.places) * self.span if is_whole else 0)
+        return self.data[self.filled : end].reshape(len(wanted), self.span)
+
+    def _rows_of(self, operator: Operator, wanted: Array, is_final: bool = False) -> Any:
         left, core, right = peel(operator)
         if isinstance(core, Kronecker):
             outer, inner = np.divmod(wanted, core.right.shape[1])
             rows = _kronecker_rows(self._rows_of(core.left, outer), self._rows_of(core.right, inner))
         elif isinstance(core, Matrix) and not core.is_sparse:
-            rows = core.array.T[wanted]
+            is_whole = 2 * core.shape[1] > len(self.places)
+            rows = self._next_rows(wanted, is_whole) if is_final else np.empty((len(wanted), core.shape[0]))
+            for run in row_chunks(core.shape[0], len(wanted)):
+                rows[:, run] = core.array[run].T[wanted]
         elif isinstance(core, Matrix):
             if id(core) not in self._by_column:
                 self._by_column[id(core)] = scipy.sparse.csr_array(core.array.T)
@@ -154,10 +166,9 @@ class Store:
         is_dense = isinstance(rows, np.ndarray)
         values = rows.ravel() if is_dense else rows.data
         start, end = self.filled, self.filled + len(values)
-        if not start:
-            self.data = values
-            self.indices = NO_INDICES if is_dense else rows.indices.astype(np.int32, copy=False).view(np.uint32)
-        else:
+        if not start and not is_dense:
+            self.data, self.indices = values, rows.indices.astype(np.int32, copy=False).view(np.uint32)
+        elif not np.may_share_memory(values, self.data):
             self.data = _with_room(self.data, start, end)
             self.data[start:end] = values
             if not is_dense:
@@ -192,15 +203,17 @@ class Store:
         counts = self.columns(variables).row_counts()
         return float(counts @ counts + SPARSE_SETUP * (counts.sum() + new**2 / 4)) * ENTRY
 
-    def _dense_rows(self, variables: Array, weights: Array) -> Array:
-        """Columns times the roots of the weights, unless there is just one weight, as the rows of a new array."""
-        held = self.places[self.slot[variables] // self.layers, 0] // self.span
-        rows = self.data[: self.filled].reshape(-1, self.span)[held]
-        return rows if len(weights) == 1 else np.multiply(rows, np.sqrt(weights), out=rows)
-
     def _dense_gram(self, variables: Array, others: Array | None, weights: Array) -> Array:
-        rows = self._dense_rows(variables, weights)
-        gram = rows @ (rows if others is None else self._dense_rows(others, weights)).T
+        """Of these columns with the others, or with themselves, a run of rows at a time."""
+        table = self.data[: self.filled].reshape(-1, self.span)
+        sides = [variables] if others is None else [variables, others]
+        held = [self.places[self.slot[side] // self.layers, 0] // self.span for side in sides]
+        gram, roots = np.zeros((len(held[0]), len(held[-1]))), np.sqrt(weights)
+        for start in range(0, self.span, GRAM_ROWS):
+            pieces = [table[side, start : start + GRAM_ROWS] for side in held]
+            for piece in pieces if len(weights) > 1 else ():
+                piece *= roots[start : start + GRAM_ROWS]
+            gram += pieces[0] @ pieces[-1].T
         return np.multiply(gram, weights[0], out=gram) if len(weights) == 1 else gram
 
     def _extend_gram(self, new: Array, weights: Array) -> None:
@@ -235,10 +248,10 @@ class Store:
         return submatrix(self._gram, self._position[variables])
 
 
-def _with_room(array: Array, kept: int, needed: int) -> Array:
+def _with_room(array: Array, kept: int, needed: int, most: int = 0) -> Array:
     if needed <= len(array):
         return array
-    larger = np.empty(4 * needed, array.dtype)
+    larger = np.empty(max(needed, most or 4 * needed), array.dtype)
     larger[: min(kept, len(array))] = array[:kept]
     return larger
 

@@ -22,7 +22,7 @@ EXACT = {"tol": 1e-13, "max_iter": 100_000}
 
 
 @pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, scipy.sparse.csr_array, scipy.sparse.csc_array])
-@pytest.mark.parametrize(("n", "d"), [(40, 300), (200, 30)])
+@pytest.mark.parametrize(("n", "d"), [(40, 300), (200, 30), (2500, 90)])
 def test_lasso_has_the_reference_weights_and_exact_zeros(layout, n, d):
     X, y = regression(0, n, d)
     expected = Lasso(8 / n, fit_intercept=False, **EXACT).fit(X, y).coef_
