@@ -20,6 +20,8 @@ DENSE_SHARE = 0.05
 DENSE_COPY_ENTRIES = 1 << 24
 # Failing that, a feature is copied if this share of the points have it.
 COMMON_SHARE = 0.04
+# Sizes need not be exact, so no more entries than this are worked out for them.
+MAGNITUDE_ENTRIES = 1 << 20
 
 
 def _runs(count: int, step: int) -> list[slice]:
@@ -118,28 +120,32 @@ class Kernel(Operator):
                         total[kind, rows] += weights[kind, mirrored] @ values[:, within].T
         return total.T[np.argsort(order)]
 
-    def _pair(self, signed: Array, sizes: Array) -> Array:
-        """The two columns K signed and |K| sizes, from the last such pair if that is quicker and no less exact."""
-        wanted = np.column_stack([signed, sizes])
+    def __matmul__(self, v: Array) -> Array:
+        if v.ndim == 2:
+            return self._sweep(v, v[:, :0])
+        wanted = np.column_stack([v, np.abs(v)])
         known, result = np.zeros_like(wanted), np.zeros_like(wanted)
         if (last := self._last) is not None:
-            is_nearer = np.count_nonzero((wanted != last[0]).any(axis=1)) < np.count_nonzero(wanted.any(axis=1))
-            if is_nearer and (np.abs(last[0]).sum(axis=0) <= 2 * np.abs(wanted).sum(axis=0)).all():
+            is_nearer = np.count_nonzero(v != last[0][:, 0]) < np.count_nonzero(v)
+            # A much larger vector would leave its own rounding behind.
+            if is_nearer and last[0][:, 1].sum() <= 2 * wanted[:, 1].sum():
                 known, result = last
-        change = wanted - known
-        if change.any():
+        if (change := wanted - known).any():
             result = result + self._sweep(change[:, :1], change[:, 1:])
         self._last = wanted, result
-        return result
-
-    def __matmul__(self, v: Array) -> Array:
-        return self._pair(v, np.abs(v))[:, 0].copy() if v.ndim == 1 else self._sweep(v, v[:, :0])
+        return result[:, 0].copy()
 
     def magnitude(self, v: Array) -> Array:
+        """On a large kernel, a lower limit: what the last product tells, and the largest of the other terms."""
         if v.ndim == 2:
-            return self._sweep(v[:, :0], v)
-        last = self._last
-        return np.abs(self._pair(np.zeros(len(v)) if last is None else last[0][:, 0], v)[:, 1])
+            return np.column_stack([self.magnitude(column) for column in v.T])
+        known, most = np.zeros(len(v)), max(1, MAGNITUDE_ENTRIES // max(1, len(v)))
+        if (last := self._last) is not None and (is_used := last[0][:, 1] > 0).any():
+            share = (v[is_used] / last[0][is_used, 1]).min()
+            known, v = share * np.abs(last[1][:, 1]), np.maximum(v - share * last[0][:, 1], 0.0)
+        rest, largest = np.zeros((len(v), 1)), np.argsort(v)[-most:]
+        rest[largest, 0] = v[largest]
+        return known + self._sweep(rest[:, :0], rest)[:, 0] if rest.any() else known
 
     @property
     def T(self) -> Operator:

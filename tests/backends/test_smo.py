@@ -185,7 +185,11 @@ def test_kernel_products_are_right_whatever_came_before(density):
     v = rng.normal(size=1700) * (rng.random(1700) < 0.95)
     nearby, matrix = np.r_[0.0, 1.0, v[2:]], rng.normal(size=(1700, 2))
     for kernel, full in [(rbf(points, 0.1), np.exp(-0.1 * distances)), (poly(points, 3.0, 0.5), (inner + 0.5) ** 3)]:
-        for vector in (np.r_[1e12, v[1:]], v, nearby, nearby, matrix, 0 * v):
-            sizes = abs(full) @ abs(vector)
+        absolute = abs(full)
+        for vector in (np.r_[1e12, v[1:]], v, nearby, nearby, 0 * v):
+            sizes = absolute @ abs(vector)
             assert (abs(kernel @ vector - full @ vector) <= 1e-12 * sizes).all()
             np.testing.assert_allclose(kernel.magnitude(abs(vector)), sizes, rtol=1e-12)
+        assert (abs(kernel @ matrix - full @ matrix) <= 1e-12 * (absolute @ abs(matrix))).all()
+        shares = kernel.magnitude(abs(matrix)) / (absolute @ abs(matrix))
+        assert 0.3 < np.median(shares) <= shares.max() <= 1 + 1e-12
