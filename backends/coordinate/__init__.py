@@ -27,6 +27,8 @@ PROXIMAL_STEPS = 30
 DOMAIN_SLOWNESS = 30
 # With nothing to hold variables still, every round takes them all, and conditioning is felt in full.
 UNPENALISED_SLOWNESS = 2.5
+# A penalty on differences ties each variable to so few others that a pass carries news only one link along the chain.
+LOCAL_ENTRIES = 6
 
 
 def _direct_refusal(program: Program) -> str | None:
@@ -47,8 +49,8 @@ def refusal(program: Program) -> str | None:
 
 
 def cost(program: Program, tol: float) -> float:
-    if _direct_refusal(program) and (dual := to_dual(program)) is not None:
-        program = dual.program
+    dual = to_dual(program) if _direct_refusal(program) else None
+    program = dual.program if dual else program
     split, size, digits = split_of(program), program.size, max(1.0, -log10(tol))
     matrices = [part.argument.matrix for part in split.quadratics] + [term.argument.matrix for term in split.smooth]
     forms = [quadratic.form for quadratic in split.quadratics if diagonal_of(quadratic.form) is None]
@@ -77,6 +79,8 @@ def cost(program: Program, tol: float) -> float:
     seconds = 4 * CALL + rounds * check + 8 * entries * ENTRY + solving * (1 + len(program.constraints))
     if not penalised and not program.is_bounded:
         seconds *= UNPENALISED_SLOWNESS
+    if dual and work <= LOCAL_ENTRIES * size <= LOCAL_ENTRIES**2 * rows:
+        seconds *= sqrt(size)
     return loading_time() + seconds * (DOMAIN_SLOWNESS if any(term.function.has_domain for term in split.smooth) else 1)
 
 
