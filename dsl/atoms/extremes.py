@@ -24,7 +24,7 @@ class LargestEntry(Homogeneous):
     """max(side z): with side -1, the negative of the smallest entry."""
 
     def __init__(self, side: float = 1.0) -> None:
-        self.side = side
+        self.side, self.largest_of = side, (side,)
 
     def value(self, z: Array) -> Array:
         return (self.side * z).max(axis=1)

@@ -84,6 +84,8 @@ class OneNorm(PNorm):
 
 
 class InfinityNorm(PNorm):
+    largest_of = (1.0, -1.0)
+
     def __init__(self) -> None:
         super().__init__(inf)
 

@@ -92,6 +92,7 @@ class Function:
     degree: float | None = None  # p, where f(t z) = t^p f(z) for t > 0
     piecewise: Piecewise | None = None
     is_euclidean_norm: bool = False
+    largest_of: tuple[float, ...] = ()  # signs, where f is the largest entry of z times any of them
     smoothness: float = np.inf  # an upper limit on the Hessian's eigenvalues
     # Where f keeps falling along a ray although its slope tends to 0: its limit is finite (exp) or not (-log).
     fades: bool = False
