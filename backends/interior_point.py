@@ -20,7 +20,11 @@ OPTIONS = {"method": "auto", **conic.OPTIONS}
 def _ranked(program: Program, tol: float) -> list[tuple[float, str]]:
     """By cost; but a smooth term is first tried as it is, since its cone form is larger and slower to converge."""
     ranked = [(method.cost(program, tol), name) for name, method in METHODS.items() if not method.refusal(program)]
-    return ranked if any(term.function.piecewise is None for term in program.terms) else sorted(ranked)
+    return (
+        ranked
+        if any(term.function.smooth and not term.function.piecewise for term in program.terms)
+        else sorted(ranked)
+    )
 
 
 def refusal(program: Program) -> str | None:

@@ -7,10 +7,11 @@ solves one structured Newton system in x. It proves nothing about a Program that
 from __future__ import annotations
 
 from karush.backends.condense import is_condensable
+from karush.backends.direct.maxima import Maxima
 from karush.backends.direct.method import solve
 from karush.backends.linalg.layout import ENTRY, choose_layout, product_seconds
 from karush.backends.linalg.system import outline, plan
-from karush.backends.program import Program
+from karush.backends.program import Affine, Program
 
 __all__ = ["cost", "refusal", "solve"]
 
@@ -25,12 +26,14 @@ PASSES = 30  # over each row's numbers in an iteration
 def refusal(program: Program) -> str | None:
     if any(constraint.kind == "semidefinite" for constraint in program.constraints):
         return "it has a semidefinite constraint"
-    if not all(term.function.smooth or term.function.piecewise for term in program.all_terms):
+    others = [term for term in program.all_terms if not (term.function.smooth or term.function.piecewise)]
+    if not all(term.function.largest_of and term in program.terms for term in others):
         return "it has a term that is neither smooth nor piecewise linear"
     return None
 
 
 def cost(program: Program, tol: float) -> float:
+    program = Maxima(program).program
     pieces = outline(program)
     once = [term.argument.matrix for term in program.terms if is_condensable(term)]
     repeated = [piece for piece in pieces if piece.matrix not in once]
@@ -38,7 +41,12 @@ def cost(program: Program, tol: float) -> float:
     setup = choose_layout(program.blocks, pieces).seconds if once else 0.0
     rows = program.size + sum(piece.matrix.shape[0] for piece in repeated)
     iteration = OVERHEAD + min(layout.seconds, 2 * iterating) + 5 * product_seconds(repeated) + PASSES * ENTRY * rows
-    matrices = [constraint.affine.matrix for constraint in program.constraints]
-    is_sparse = sum(m.entries for m in matrices) < SPARSE_SHARE * sum(m.shape[0] for m in matrices) * program.size
-    is_sparse &= sum(piece.matrix.entries for piece in pieces) < SPARSE_SHARE * (rows - program.size) * program.size
-    return setup + EXPECTED_ITERATIONS * iteration * (SPARSE_RISK if is_sparse else 1)
+    return setup + EXPECTED_ITERATIONS * iteration * (SPARSE_RISK if _has_sparse_constraints(program) else 1)
+
+
+def _has_sparse_constraints(program: Program) -> bool:
+    def is_sparse(affines: list[Affine]) -> bool:
+        return sum(a.matrix.entries for a in affines) < SPARSE_SHARE * program.size * sum(a.rows for a in affines)
+
+    rows = [constraint.affine for constraint in program.constraints]
+    return is_sparse(rows) and is_sparse(rows + [term.argument for term in program.all_terms])

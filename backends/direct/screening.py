@@ -43,7 +43,7 @@ class Screened:
             terms=tuple(self.part if term is kink.term else term for term in program.terms),
         )
         # Setting rows aside can only lower the optimum, and a right guess does not.
-        self.floor = whole.objective() - 2 * float(whole.s @ whole.z)
+        self.floor = whole.objective() - 2 * whole.gap
         pairs = np.ones(whole.count, bool)
         pairs[kink.above] = pairs[kink.below] = is_kept
         self.state = State(smaller, whole.point.x)

@@ -84,6 +84,10 @@ class State:
                 owner.bends.append(len(self.terms) - 1)
 
     @property
+    def gap(self) -> float:
+        return float(self.s @ self.z)
+
+    @property
     def is_bent(self) -> bool:
         """Whether a constraint has a smooth term."""
         return any(rows.bends for rows in self.inequalities)

@@ -17,6 +17,8 @@ MODELS = {
     "quantile": QUANTILE,
     "huber": BIASED + "sum(huber(X w + b - y, size / 100))",
     "minimax": "variable w[d], t\nminimize t s.t. -t <= X w - y <= t",
+    "largest residual": PLAIN + "||X w - y||_inf + size ||w||_1 / (10 unit) s.t. sum(w) <= 0",
+    "worst of three": PLAIN + "sum(max(X w - y, 2 (y - X w), size))",
     "box": PLAIN + "||X w - y||^2 s.t. -unit / 5 <= w <= unit / 9",
     "l1 ball": PLAIN + "||X w - y||^2 s.t. ||w||_1 <= unit",
     "l1.5 ball": PLAIN + "||X w - y||^2 s.t. sum(|w|^1.5) <= unit^1.5 / 4",
