@@ -16,6 +16,7 @@ from karush.compiler.reductions import Reduction, reduce
 from karush.compiler.reductions.distributed import is_distributed, summarise
 from karush.compiler.reductions.largest import eliminate_shared_slack
 from karush.compiler.reductions.nested import compose_nested
+from karush.compiler.reductions.squaring import square_norm
 from karush.errors import BackendError
 
 GENERAL = "interior-point"
@@ -66,6 +67,10 @@ class Route:
         return f"{name}: {self.refusal}" if self.refusal else f"{name}: about {self.seconds:.1g} s"
 
 
+def _rank(route: Route) -> tuple[bool, float]:
+    return route.refusal is not None, route.seconds
+
+
 class Router:
     def __init__(self, program: Program, tol: float) -> None:
         self.program, self.tol = program, tol
@@ -110,7 +115,11 @@ class Router:
             if primal.program.size < self.program.size:
                 routes = [replace(r, seconds=BOX_STEPS * r.seconds) if r.backend == GENERAL else r for r in routes]
             routes += [self._route(name, primal, "on the dual") for name in AUTOMATIC]
-        return sorted(routes, key=lambda route: (route.refusal is not None, route.seconds))
+        if not self.is_distributed and (squared := self._then(square_norm)):
+            on_square = [self._route(name, squared, "on the squared norm") for name in AUTOMATIC]
+            first = min(on_square, key=_rank)
+            return [first, *sorted((route for route in routes + on_square if route is not first), key=_rank)]
+        return sorted(routes, key=_rank)
 
     def automatic(self) -> list[Route]:
         """The cheapest route, then the general method for when that one ends without a proof."""

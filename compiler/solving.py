@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +15,9 @@ from karush.backends.run import Reader, Run, Settings, Step, Stopped
 from karush.backends.thinning import thinnest_ray
 from karush.compiler.certificate import Certifier, Conflict, Verdict
 from karush.compiler.certificate.attainment import find_escape
+from karush.compiler.certificate.horizon import boxed, is_curved, level_direction
 from karush.compiler.reductions import Reduction
+from karush.compiler.reductions.centring import Centring, find_centring
 from karush.compiler.router import GENERAL, Route, Router, load
 from karush.errors import BackendError
 from karush.function import Array
@@ -22,6 +25,14 @@ from karush.function import Array
 # A ray goes back through a rewrite as a point so far along it that the constants no longer count.
 FAR = 1e60
 THINNING_SECONDS = 0.5
+APPROACHED = (
+    "No point is best: the objective only approaches its limit as the variables grow along `direction`. "
+    "Add a regulariser such as lam ||x||^2, or a bound."
+)
+RUNNING_OFF = (
+    "The iterates grow without limit, so the model may be unbounded, have no minimiser, or only approach feasibility. "
+    "Bound the variables or add a regulariser."
+)
 
 
 @dataclass(frozen=True)
@@ -68,10 +79,68 @@ class Restoring:
 
 
 def solve_program(program: Program, request: Request) -> Outcome:
+    if centring := find_centring(program):
+        start, read = request.start and centring.forward(request.start), request.read
+        centred = replace(request, start=start, read=read and (lambda x: read(centring.point(x))))
+        with suppress(BackendError):  # a back end that is named may need the structure that centring took away
+            return _uncentred(_solve(centring.program, centred), centring)
+    return _solve(program, request)
+
+
+def _uncentred(outcome: Outcome, centring: Centring) -> Outcome:
+    verdict, conflict = outcome.verdict, outcome.conflict
+    if conflict:
+        rows, domains = centring.by_constraint(conflict.rows), centring.by_term(conflict.domains)
+        conflict = replace(conflict, rows=rows, domains=domains, ray=centring.restore(conflict.ray))
+    return replace(
+        outcome,
+        verdict=replace(verdict, candidate=centring.restore(verdict.candidate)),
+        conflict=conflict,
+        direction=None if outcome.direction is None else centring.point(outcome.direction),
+        fading=next((old for old, new in centring.terms.items() if new is outcome.fading), None),
+    )
+
+
+def _solve(program: Program, request: Request) -> Outcome:
+    """The outcome of the back ends, with a second look at one that is unfinished or very far out."""
+    outcome, certifier, may_go_on = _run_routes(program, request)
+    if may_go_on and outcome.status == "unfinished" and outcome.verdict.certificate.primal > certifier.tol:
+        # An objective that pulls the iterates away can hide a conflict.
+        found = _run_routes(_feasibility_program(program, keeps_domains=False), _inner(request, certifier))[0]
+        if found.conflict:
+            return replace(outcome, status="infeasible", conflict=found.conflict, message="")
+    if may_go_on and outcome.status in ("optimal", "unfinished") and is_curved(program):
+        with np.errstate(all="ignore"):
+            return _look_nearer(outcome, certifier, request)
+    return outcome
+
+
+def _inner(request: Request, certifier: Certifier) -> Request:
+    return Request(GENERAL, Settings(min(certifier.tol, Settings.tol), deadline=request.settings.deadline))
+
+
+def _look_nearer(outcome: Outcome, certifier: Certifier, request: Request) -> Outcome:
+    """Where the model is level towards a distant point, that point is optimal only if a nearer one is as good."""
+    program, scales, far = certifier.program, certifier.scales, outcome.verdict
+    if (direction := level_direction(program, scales, far.candidate.x)) is None:
+        return outcome
+    near = _run_routes(boxed(program, scales, far.candidate.x, direction), _inner(request, certifier))[0]
+    if certifier.optimal(near.verdict.candidate) <= certifier.tol and certifier.last:
+        return replace(outcome, status="optimal", verdict=certifier.last, message="")
+    if outcome.status == "optimal" and near.status == "optimal":
+        is_worse = near.verdict.value - far.value > certifier.tol * abs(far.value - program.constant)
+        return replace(outcome, status="unattained", direction=direction, message=APPROACHED) if is_worse else outcome
+    if outcome.status == "optimal" and not far.certificate.primal:
+        return outcome
+    return replace(outcome, status="unfinished", message=f"{outcome.message} {RUNNING_OFF}".strip())
+
+
+def _run_routes(program: Program, request: Request) -> tuple[Outcome, Certifier, bool]:
+    """Also returns whether there is time and leave to do more."""
     certifier = Certifier(program, request.settings.tol)
     if not program.size:
         certifier.optimal(Candidate(np.zeros(0)))
-        return _conclude(certifier, request, "none", [], "its constraints hold no variable")
+        return _conclude(certifier, request, "none", [], "its constraints hold no variable"), certifier, False
     router = Router(program, request.settings.tol)
     routes = router.automatic() if request.backend == "auto" else router.named(request.backend)
     if request.is_tol_default and hasattr(backend := load(routes[0].backend), "default_tol"):
@@ -83,10 +152,10 @@ def solve_program(program: Program, request: Request) -> Outcome:
         if is_final or certifier.is_optimal or certifier.conflict or certifier.descent is not None:
             break
         if route is not routes[-1] and (escaped := _escaped(certifier, route.backend, history)):
-            return escaped
+            return escaped, certifier, False
     outcome = _conclude(certifier, request, route.backend, history, reason)
     may_escape = outcome.status == "optimal" or (outcome.status == "unfinished" and not is_final)
-    return (may_escape and _escaped(certifier, route.backend, history)) or outcome
+    return (may_escape and _escaped(certifier, route.backend, history)) or outcome, certifier, not is_final
 
 
 def _escaped(certifier: Certifier, backend: str, history: list[Step]) -> Outcome | None:
@@ -169,8 +238,7 @@ def _conclude(certifier: Certifier, request: Request, backend: str, history: lis
 def _with_feasible_point(outcome: Outcome, certifier: Certifier, request: Request) -> Outcome:
     """A direction of descent shows a model to be unbounded only if the model has a point to start from."""
     # Far along the ray every residual is small beside its terms, so the back end's own iterates prove nothing.
-    search = Request(GENERAL, Settings(request.settings.tol, deadline=request.settings.deadline))
-    found = solve_program(_feasibility_program(certifier), search)
+    found = _solve(_feasibility_program(certifier.program, keeps_domains=True), _inner(request, certifier))
     if found.conflict:
         return replace(outcome, status="infeasible", conflict=found.conflict, direction=None)
     certifier.optimal(Candidate(found.verdict.candidate.x))
@@ -179,10 +247,9 @@ def _with_feasible_point(outcome: Outcome, certifier: Certifier, request: Reques
     return replace(outcome, message="The model is unbounded or infeasible: no feasible point was found to tell which.")
 
 
-def _feasibility_program(certifier: Certifier) -> Program:
+def _feasibility_program(program: Program, keeps_domains: bool) -> Program:
     """The constraints and the terms that have a domain, with a pull to the origin so that a least value exists."""
-    program = certifier.program
-    terms = tuple(term for term in program.terms if term.function.has_domain)
+    terms = tuple(term for term in program.terms if keeps_domains and term.function.has_domain)
     pulls = []
     for block in program.blocks if terms else ():
         size = block.stop - block.start

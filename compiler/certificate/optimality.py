@@ -14,10 +14,23 @@ import numpy as np
 
 from karush.backends.operators import Blocks
 from karush.backends.program import Candidate, Constraint, Program, Term
-from karush.compiler.certificate.point import Point, admissible, by_group, by_row, excess, fenchel_young
-from karush.compiler.certificate.scales import ROUNDING, Scales, Sizes, own_sizes, ratio, relative_excess, worst
+from karush.compiler.certificate.point import Point, admissible, by_group, by_row, fenchel_young, where_tight
+from karush.compiler.certificate.scales import (
+    FAR,
+    ROUNDING,
+    Scales,
+    Sizes,
+    curvature_sizes,
+    own_sizes,
+    ratio,
+    relative_excess,
+    worst,
+)
 from karush.compiler.certificate.value import MOST_ROUNDING, ZERO_SHARE, least_value, value_floor
 from karush.function import Array
+
+# Multipliers that cancel each other count towards the value's floor up to this many times the objective's own terms.
+MOST_LEVERAGE = 1e8
 
 
 class Certificate(NamedTuple):
@@ -62,6 +75,7 @@ class Examination:
         ]
         for term in self.program.terms:
             self._add_term(term, term.weight, duals)
+        self.objective_forces = list(self.forces)
         for constraint in self.program.constraints:
             multiplier = self.multipliers[constraint] = admissible(constraint, duals.multipliers.get(constraint))
             side = point.sides[constraint]
@@ -104,42 +118,54 @@ class Examination:
     def stationarity(self) -> tuple[float, Array, float]:
         """The relative residual, the part of the gradient that the bounds take up, and the whole absolute gap."""
         program, x = self.program, self.point.x
-        gradient, sizes = program.linear.copy(), np.abs(program.linear)
+        gradient, sizes, is_levered = self._gradient()
+        room = np.where(gradient > 0, x - program.lower, program.upper - x)
+        # A bound takes up its entry if it is near, or else if the entry cannot pass as a residual.
+        taken = room <= np.abs(x)
+        residual = np.where(taken, 0.0, gradient)
+        errors, unexcused = ratio(residual, sizes), 0.0
+        if errors.max(initial=0.0) > self.tol:
+            sizes = np.maximum(sizes, self._column_sizes(self.forces, errors > self.tol))
+            errors = ratio(residual, sizes)
+        if is_levered or errors.max(initial=0.0) > self.tol or abs(residual @ x) > self.tol * self.value_size:
+            rounding = np.sign(residual) * np.minimum(np.abs(residual), self._gradient_rounding())
+            residual -= rounding
+            errors = ratio(residual, self._full_column_sizes())
+            far = (errors > self.tol) & np.isfinite(room)
+            taken, residual[far], rounding[far], errors[far] = taken | far, 0.0, 0.0, 0.0
+            unexcused = max(0.0, abs(float(rounding @ x)) - MOST_ROUNDING * self.point.terms_size)
+            unexcused = unexcused if unexcused and least_value(program) == -np.inf else 0.0
+        gap = self.gap + float(np.abs(gradient[taken]) @ room[taken]) + abs(float(residual @ x)) + unexcused
+        return float(errors.max(initial=0.0)), np.where(taken, gradient, 0.0), gap
+
+    def _gradient(self) -> tuple[Array, Array, bool]:
+        """The Lagrangian's gradient, the sum of its parts' sizes, and whether the constraints' dwarf the objective's."""
+        gradient, sizes, extent = self.program.linear.copy(), np.abs(self.program.linear), np.abs(self.point.x)
+        works = [float(sizes @ extent)]
         for matrix, dual in self.forces:
             for place, part in matrix.parts:
                 force = part.T @ dual
                 gradient[place] += force
                 sizes[place] += np.abs(force)
-        room = np.where(gradient > 0, x - program.lower, program.upper - x)
-        # A bound takes up its entry if it is near, or else if the entry cannot pass as a residual.
-        taken = room <= np.abs(x)
-        residual = np.where(taken, 0.0, gradient)
-        errors, excused = ratio(residual, sizes), 0.0
-        if errors.max(initial=0.0) > self.tol:
-            sizes = np.maximum(sizes, self._own_column_sizes(errors > self.tol))
-            errors = ratio(residual, sizes)
-        if errors.max(initial=0.0) > self.tol or abs(residual @ x) > self.tol * self.value_size:
-            sizes = self.scales.column_sizes(np.maximum(sizes, self._own_column_sizes(None)), program.linear)
-            rounding = np.sign(residual) * np.minimum(np.abs(residual), self._gradient_rounding())
-            residual -= rounding
-            errors = ratio(residual, sizes)
-            far = (errors > self.tol) & np.isfinite(room)
-            taken, residual[far], rounding[far], errors[far] = taken | far, 0.0, 0.0, 0.0
-            if (excused := abs(rounding @ x) - MOST_ROUNDING * self.point.terms_size) < 0 or least_value(
-                program
-            ) > -np.inf:
-                excused = 0.0
-        gap = self.gap + float(np.abs(gradient[taken]) @ room[taken]) + abs(float(residual @ x)) + excused
-        return float(errors.max(initial=0.0)), np.where(taken, gradient, 0.0), gap
+            works.append(float(sizes @ extent))
+        return gradient, sizes, works[-1] > FAR * works[len(self.objective_forces)] > 0
 
-    def _own_column_sizes(self, wanted: Array | None) -> Array:
+    def _column_sizes(self, forces: list[tuple[Blocks, Array]], wanted: Array | None = None) -> Array:
         """|cost| + sum of |matrix|' |dual|, on the blocks that hold a wanted column."""
         sizes = np.abs(self.program.linear)
-        for matrix, dual in self.forces:
+        for matrix, dual in forces:
             for place, part in matrix.parts:
                 if wanted is None or wanted[place].any():
                     sizes[place] += part.T.magnitude(np.abs(dual))
         return sizes
+
+    def _full_column_sizes(self) -> Array:
+        """Multipliers that have run away, as they can where there is no interior, would excuse any gradient."""
+        linear, units = self.program.linear, self.scales.units
+        objective = self._column_sizes(self.objective_forces)
+        own = objective + self._column_sizes(self.forces[len(self.objective_forces) :]) - np.abs(linear)
+        most = FAR * ((objective * units).max(initial=0.0) or np.inf) / units
+        return self.scales.column_sizes(np.fmin(own, most), linear)
 
     def _gradient_rounding(self) -> Array:
         """How much the gradient moves when the arguments move in their last digits."""
@@ -148,10 +174,8 @@ class Examination:
             moved += quadratic.argument.matrix.T.magnitude(product)
         for term, reading in self.point.readings.items():
             if term.function.smooth:
-                hessian = term.function.hessian(reading.inside)
                 extent = own_sizes(term.argument, self.sizes.rounding_extent).reshape(reading.raw.shape)
-                change = np.abs(hessian.apply(extent)) if hessian.diagonal is None else hessian.diagonal * extent
-                change = self.weights[term][:, None] * np.where(np.isfinite(change), change, 0.0)
+                change = self.weights[term][:, None] * curvature_sizes(term.function, reading.inside, extent)
                 if term.function.has_domain:
                     # Near the edge of a domain the curvature explodes, and would excuse any gradient.
                     change = np.minimum(change, np.abs(self.slopes[term]) / self.tol)
@@ -163,16 +187,20 @@ class Examination:
         """The value itself, unless an added constant makes it larger than its terms."""
         return min(abs(self.point.value), self.point.terms_size)
 
-    def relative_gap(self, gap: float) -> float:
+    def relative_gap(self, gap: float, trusts_duals: bool = True) -> float:
         quick = _relative(gap, self.value_size)
-        return quick if quick <= self.tol else _relative(gap, self.full_value_size)
+        if quick <= self.tol:
+            return quick
+        moving = self.point.terms_size + (self._dual_terms() if trusts_duals else 0.0)
+        return _relative(gap, max(self.value_size, value_floor(self.program, self.sizes, moving, gap, self.tol)))
 
-    @cached_property
-    def full_value_size(self) -> float:
-        duals = [(term.argument, slope.ravel()) for term, slope in self.slopes.items()]
-        duals += [(constraint.affine, multiplier) for constraint, multiplier in self.multipliers.items()]
-        moving = sum(float(np.abs(dual) @ own_sizes(affine, self.sizes.extent)) for affine, dual in duals)
-        return max(self.value_size, value_floor(self.program, self.sizes, moving + self.point.terms_size, self.tol))
+    def _dual_terms(self) -> float:
+        """How far the Lagrangian's other terms move when every argument moves by its own size."""
+        extent = self.sizes.extent
+        moves = {t: float(np.abs(u).ravel() @ own_sizes(t.argument, extent)) for t, u in self.slopes.items()}
+        objective = sum(moves.pop(term) for term in self.program.terms)
+        rows = sum(float(np.abs(m) @ own_sizes(c.affine, extent)) for c, m in self.multipliers.items())
+        return objective + min(rows + sum(moves.values()), MOST_LEVERAGE * (objective + self.point.terms_size))
 
     def verdict(self) -> Verdict:
         dual, bound_forces, gap = self.stationarity()
@@ -195,12 +223,11 @@ class Examiner:
         if verdict.certificate.error <= self.tol:
             return verdict
         found = self._without_duals(examination, verdict)
-        if (
-            found is None
-            and self.origin is not None
-            and self.origin.varying <= examination.point.varying + examination.gap
-        ):
-            examination = Examination(self, self.origin, candidate)
+        if found is None and self.origin and self.origin.varying <= examination.point.varying + 2 * examination.gap:
+            # A row that is slack there has no multiplier, and what is left of one would be all of the gap.
+            multipliers = {c: where_tight(c, m, self.origin.sides[c]) for c, m in examination.multipliers.items()}
+            slopes = {t: u for t, u in candidate.slopes.items() if t.function.has_domain or not t.function.smooth}
+            examination = Examination(self, self.origin, Candidate(candidate.x, multipliers, slopes))
             found = examination.verdict()
             if found.certificate.error > self.tol:
                 found = self._without_duals(examination, found)
@@ -209,8 +236,7 @@ class Examiner:
     @cached_property
     def origin(self) -> Point | None:
         point = Point(self.program, np.zeros(self.program.size))
-        is_feasible = not any(excess(constraint, side).any() for constraint, side in point.sides.items())
-        return point if is_feasible else None
+        return point if Examination(self, point, Candidate(point.x)).primal() <= self.tol else None
 
     @cached_property
     def floor(self) -> float:
@@ -219,7 +245,7 @@ class Examiner:
     def _without_duals(self, examination: Examination, verdict: Verdict) -> Verdict | None:
         if verdict.certificate.primal > self.tol or not np.isfinite(self.floor):
             return None
-        gap = examination.relative_gap(abs(examination.point.varying - self.floor))
+        gap = examination.relative_gap(abs(examination.point.varying - self.floor), trusts_duals=False)
         if gap > self.tol:
             return None
         multipliers = {constraint: np.zeros(constraint.rows) for constraint in self.program.constraints}

@@ -10,6 +10,9 @@ import numpy as np
 from karush.backends.program import Constraint, Program, Term
 from karush.function import Array
 
+# An eigenvalue this small beside the largest is zero.
+SINGULAR = 1e-12
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -55,6 +58,15 @@ def excess(constraint: Constraint, g: Array) -> Array:
 def admissible(constraint: Constraint, multiplier: Array | None) -> Array:
     """The nearest multiplier of the right sign."""
     return np.zeros(constraint.rows) if multiplier is None else excess(constraint, multiplier)
+
+
+def where_tight(constraint: Constraint, multiplier: Array, g: Array) -> Array:
+    """The multiplier without its parts on the rows, or the eigenvectors, at which the constraint is slack."""
+    if constraint.kind != "semidefinite":
+        return multiplier * ((g >= 0) | (constraint.kind == "equality"))
+    values, vectors = np.linalg.eigh(as_symmetric(g))
+    tight = vectors[:, values >= -SINGULAR * np.abs(values).max()]
+    return (tight @ (tight.T @ as_symmetric(multiplier) @ tight) @ tight.T).ravel()
 
 
 def _positive_part(entries: Array) -> Array:

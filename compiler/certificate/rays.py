@@ -17,6 +17,10 @@ RAY_TOL = 1e-8
 # The contradiction, or the descent, must be this large beside its own terms, and this many times the residuals.
 LEAST_MARGIN = 1e-10
 SAFETY = 1e3
+# A ray through linear rows must also hold with no floor, once entries below one of these shares are dropped. Otherwise
+# a long chain such as x[t + 1] >= 2 x[t] would be called infeasible because its far end is small beside its near one.
+DROPPED_SHARES = (1e-13, 1e-10, 1e-7, 1e-4)
+OWN_TOL = 1e-3
 
 
 @dataclass(frozen=True)
@@ -66,18 +70,22 @@ def prove_infeasible(program: Program, scales: Scales, ray: Candidate) -> Confli
         margin += float(dual @ affine.offset)
         margin_size += float(np.abs(dual) @ np.abs(affine.offset))
 
-    sizes = scales.column_sizes(own, np.zeros(program.size))
+    # Where only constants and the least values of functions conflict, the columns have no terms of their own.
+    least = SHARE_WITHOUT_CONSTANT * max(margin, 0.0) / scales.level
+    sizes = scales.column_sizes(own, np.zeros(program.size)) + least / np.where(scales.units > 0, scales.units, np.inf)
     bound = np.where(gradient > 0, program.lower, program.upper)
     taken = np.isfinite(bound) & (np.abs(gradient) > RAY_TOL * sizes)
     margin += float(gradient[taken] @ bound[taken])
     margin_size += float(np.abs(gradient[taken]) @ np.abs(bound[taken]))
     residual = np.where(taken, 0.0, np.abs(gradient))
     # What the residual could contribute at a point as large as the ray's own constants suggest.
-    reach = margin_size * float(residual @ scales.units) / (float(own @ scales.units) or 1.0)
+    reach = margin_size * float(residual @ scales.units) / (float(own @ scales.units) + least or 1.0)
     if not (worst(residual, sizes) <= RAY_TOL and margin > max(LEAST_MARGIN * margin_size, SAFETY * reach)):
         return None
 
     rows = {c: np.abs(multiplier) * _row_weights(c, scales) for c, multiplier in multipliers.items()}
+    if _has_linear_rows(program) and not weighted and not _cancels(program, multipliers, rows):
+        return None
     domains = {
         term: float(np.abs(slopes[term]).ravel() @ term.argument.matrix.magnitude(scales.units))
         for term in program.terms
@@ -89,6 +97,36 @@ def prove_infeasible(program: Program, scales: Scales, ray: Candidate) -> Confli
     )
     forces = np.where(taken, gradient, 0.0)
     return Conflict(rows, forces * scales.units, domains, unit_ray, forces / largest)
+
+
+def _has_linear_rows(program: Program) -> bool:
+    return not any(constraint.terms or constraint.kind == "semidefinite" for constraint in program.constraints)
+
+
+def _cancels(program: Program, multipliers: dict[Constraint, Array], weights: dict[Constraint, Array]) -> bool:
+    """Whether the rows that matter cancel in every column that has no bound to take up the rest."""
+    largest = max((part.max() for part in weights.values()), default=0.0)
+    for share in DROPPED_SHARES:
+        gradient, own, margin = np.zeros(program.size), np.zeros(program.size), 0.0
+        for constraint, multiplier in multipliers.items():
+            kept, matrix = multiplier * (weights[constraint] >= share * largest), constraint.affine.matrix.T
+            gradient, own = gradient + matrix @ kept, own + matrix.magnitude(np.abs(kept))
+            margin += float(kept @ constraint.affine.offset)
+        bound = np.where(gradient > 0, program.lower, program.upper)
+        taken = np.isfinite(bound) & (np.abs(gradient) > RAY_TOL * own)
+        if worst(gradient[~taken], own[~taken]) <= OWN_TOL and margin + gradient[taken] @ bound[taken] > 0:
+            return True
+    return False
+
+
+def _keeps_linear_rows(program: Program, scales: Scales, direction: Array) -> bool:
+    levels = scales.levels_of(direction)
+    for share in DROPPED_SHARES:
+        kept = direction * ((levels >= share * levels.max()) | (scales.units == 0))
+        matrices = {constraint: constraint.affine.matrix for constraint in program.constraints}
+        if all(relative_excess(c, m @ kept, m.magnitude(np.abs(kept))) <= OWN_TOL for c, m in matrices.items()):
+            return True
+    return False
 
 
 def _row_weights(constraint: Constraint, scales: Scales) -> Array:
@@ -110,12 +148,14 @@ class Recession:
         self.error = 0.0
         self.slope = float(program.linear @ self.direction)
         self.slope_size = float(np.abs(program.linear) @ self._extent)
+        self.own_slope_size = float(np.abs(program.linear) @ np.abs(self.direction))
         for quadratic in program.quadratics:
             curved = Product(quadratic.form, quadratic.argument.matrix)
             self._require_zero(curved @ self.direction, self._sizes(curved))
         for term in program.terms:
             slopes, sizes = self._final_slopes(term)
             self.slope, self.slope_size = self.slope + float(slopes.sum()), self.slope_size + float(sizes.sum())
+            self.own_slope_size += float(np.abs(slopes).sum())
         for constraint in program.constraints:
             drift, sizes = constraint.affine.matrix @ self.direction, self._sizes(constraint.affine.matrix)
             for term in constraint.terms:
@@ -142,4 +182,5 @@ def proves_unbounded(program: Program, scales: Scales, direction: Array) -> bool
     if not np.isfinite(direction).all():
         return False
     along = Recession(program, scales, direction)
-    return along.error <= RAY_TOL and -along.slope > max(LEAST_MARGIN, SAFETY * along.error) * along.slope_size
+    holds = along.error <= RAY_TOL and -along.slope > max(LEAST_MARGIN, SAFETY * along.error) * along.slope_size
+    return holds and (not _has_linear_rows(program) or _keeps_linear_rows(program, scales, along.direction))

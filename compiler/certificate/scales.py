@@ -8,14 +8,17 @@ away would excuse every residual.
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from karush.backends.operators import Blocks, Matrix, Operator, Product, Scaled
 from karush.backends.program import Affine, Constraint, Program, Term
 from karush.compiler.certificate.point import Point, as_symmetric, excess
-from karush.function import Array
+from karush.function import Array, Function
 
 # The share of the typical term that a row or column may lean on: less if it has a constant to give it a scale.
 SHARE_WITHOUT_CONSTANT = 1e-2
@@ -33,7 +36,7 @@ FAR, FARTHEST = 1e5, 1e10
 
 def ratio(residual: Array, size: Array | float) -> Array:
     """|residual| / size, with 0 / 0 as 0 and anything undefined as infinite."""
-    quotient = np.abs(residual) / size
+    quotient = np.abs(residual) / np.where(np.isinf(size), 0.0, size)
     quotient[residual == 0] = 0.0
     quotient[np.isnan(quotient)] = np.inf
     return quotient
@@ -80,8 +83,18 @@ def _counts(operator: Operator) -> tuple[Array, Array]:
     return np.full(rows, operator.entries / max(1, rows)), np.full(columns, operator.entries / max(1, columns))
 
 
-def _quotient(top: Array, bottom: Array) -> Array:
+def _quotient(top: Array | float, bottom: Array) -> Array:
     return np.divide(top, bottom, out=np.zeros(len(bottom)), where=bottom > 0)
+
+
+def _by_degree(terms: Sequence[Term], sizes: Mapping[Any, Array], linear: Array) -> dict[float, Array]:
+    """The sizes, row by row, of the homogeneous parts of a sum whose terms have arguments of these sizes."""
+    parts = {1.0: linear}
+    for term in terms:
+        if (degree := term.function.degree) is not None:
+            values = term.weight * sizes[term].reshape(term.groups, -1).max(axis=1) ** degree
+            parts[degree] = parts.get(degree, 0.0) + values.reshape(len(linear), -1).sum(axis=1)
+    return parts
 
 
 class Scales:
@@ -118,11 +131,15 @@ class Scales:
     def _constants(self) -> list[tuple[Blocks, Array, Array]]:
         """Each matrix, the size of its rows at x = units, and the multiple of that which matches their constants."""
         program = self.program
-        affines = [part.argument for part in (*program.all_terms, *program.quadratics)]
+        parts = [(term.argument, term.groups) for term in program.all_terms]
+        parts += [(quadratic.argument, quadratic.argument.rows) for quadratic in program.quadratics]
+        parts += [(c.affine, 1 if c.kind == "semidefinite" else c.rows) for c in program.constraints]
         found = []
-        for affine in (*affines, *(constraint.affine for constraint in program.constraints)):
+        for affine, groups in parts:
             sizes = affine.matrix.magnitude(self.units)
-            found.append((affine.matrix, sizes, _quotient(np.abs(affine.offset), sizes)))
+            # A constant entry of a norm's argument, or of a matrix, is measured by the other entries.
+            largest = np.repeat(sizes.reshape(groups, -1).max(axis=1), affine.rows // groups)
+            found.append((affine.matrix, sizes, _quotient(np.abs(affine.offset), np.where(sizes > 0, sizes, largest))))
         return found
 
     @cached_property
@@ -134,16 +151,21 @@ class Scales:
     def level(self) -> float:
         """The largest multiple of `units` that the data gives a reason for; infinite if it gives none."""
         program, units = self.program, self.units
-        levels = [self._bound_levels.max(initial=0.0), *(levels.max(initial=0.0) for *_, levels in self._constants)]
-        slope, curvature = float(np.abs(program.linear) @ units), 0.0
-        for term, (_, sizes, _) in zip(program.all_terms, self._constants):
-            if term.function.degree is None:  # such a function bends where its argument is about 1
-                levels.append(_quotient(np.ones(len(sizes)), sizes).max(initial=0.0))
-            elif term.function.degree == 2 and term in program.terms:
-                curvature += float(np.repeat(term.weight, term.width) @ sizes**2)
-        for quadratic, (_, sizes, _) in zip(program.quadratics, self._constants[len(program.all_terms) :]):
-            curvature += float(sizes @ quadratic.form.magnitude(sizes))
-        return float(max(*levels, slope / curvature if curvature else 0.0)) or np.inf
+        levels = [self._bound_levels, *(levels for *_, levels in self._constants)]
+        sizes = dict(zip((*program.all_terms, *program.quadratics), (sizes for _, sizes, _ in self._constants)))
+        # A function with no degree bends where its argument is about 1.
+        levels += [_quotient(1.0, sizes[term]) for term in program.all_terms if term.function.degree is None]
+        objective = _by_degree(program.terms, sizes, np.abs(program.linear[None]) @ units)
+        for quadratic in program.quadratics:
+            objective[2] = objective.get(2, 0.0) + sizes[quadratic][None] @ quadratic.form.magnitude(sizes[quadratic])
+        rows = [
+            _by_degree(c.terms, sizes, c.affine.matrix.magnitude(units)) | {0: np.abs(c.affine.offset)}
+            for c in program.constraints
+            if c.terms
+        ]
+        for parts in (objective, *rows):  # where parts of two degrees are equal
+            levels += [_quotient(parts[p], parts[q]) ** (1 / (q - p)) for p, q in combinations(sorted(parts), 2)]
+        return float(max(part[np.isfinite(part)].max(initial=0.0) for part in levels)) or np.inf
 
     @cached_property
     def local_levels(self) -> Array:
@@ -208,3 +230,13 @@ class Sizes:
 
 def own_sizes(affine: Affine, extent: Array) -> Array:
     return affine.matrix.magnitude(extent) + np.abs(affine.offset)
+
+
+def curvature_sizes(function: Function, z: Array, extent: Array) -> Array:
+    """About how far the gradient moves when each entry of z moves by its extent."""
+    hessian = function.hessian(z)
+    if hessian.blocks is not None:
+        change = np.einsum("gvw,gw->gv", np.abs(hessian.blocks), extent)
+    else:
+        change = np.abs(hessian.apply(extent)) if hessian.diagonal is None else hessian.diagonal * extent
+    return np.where(np.isfinite(change), change, 0.0)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from karush.backends.program import Program, Term
-from karush.compiler.certificate.scales import ROUNDING, Sizes
+from karush.compiler.certificate.scales import ROUNDING, Sizes, curvature_sizes
 from karush.function import Array
 
 # A value that is the small difference of large terms is measured against at least this share of them.
@@ -17,6 +17,8 @@ CANCELLATION_SHARE = 1e-5
 ZERO_SHARE = 1e-2
 # A square does so below tol times tol, or times this if that is less.
 ZERO_SHARE_OF_SQUARES = 1e-6
+# And the whole value only if it is within this many gaps of zero.
+ZERO_WITHIN_GAPS = 10.0
 # Rounding excuses no more than this share of the objective's terms, or a point far along a ray would pass.
 MOST_ROUNDING = 1e-5
 
@@ -44,13 +46,19 @@ def _pieces(program: Program, sizes: Sizes, tol: float) -> Iterator[Pieces]:
             np.array([z @ product / 2]), np.array([extent @ quadratic.form.magnitude(extent) + rounding]), True
         )
     for term in program.terms:
-        scales = np.zeros(term.groups)
-        if term.function.piecewise or term.function.degree:
-            scales = np.nan_to_num(np.abs(term.function.value(sizes.of_groups(term))), posinf=0.0)
-        yield Pieces(term.weight * point.readings[term].values, term.weight * scales, _is_square_like(term))
+        function, reading = term.function, point.readings[term]
+        scales, are_squares = np.zeros(term.groups), _is_square_like(term)
+        if function.smooth and not function.piecewise and (function.degree or 1) == 1:
+            # Near its least value a smooth function is a square.
+            extent, are_squares = sizes.of_groups(term), True
+            scales = np.einsum("gw,gw->g", extent, curvature_sizes(function, reading.inside, extent))
+            scales = np.minimum(scales, extent.sum(axis=1)) if function.has_domain else scales
+        elif function.piecewise or function.degree:
+            scales = np.nan_to_num(np.abs(function.value(sizes.of_groups(term))), posinf=0.0)
+        yield Pieces(term.weight * reading.values, term.weight * scales, are_squares)
 
 
-def value_floor(program: Program, sizes: Sizes, moving: float, tol: float) -> float:
+def value_floor(program: Program, sizes: Sizes, moving: float, gap: float, tol: float) -> float:
     """`moving` is how far the Lagrangian moves when every argument moves by its own size.
 
     Each piece is compared with its own scale, so that one in large units does not make the others count as zero.
@@ -60,7 +68,8 @@ def value_floor(program: Program, sizes: Sizes, moving: float, tol: float) -> fl
         vanishes = np.abs(values) <= tol * (min(tol, ZERO_SHARE_OF_SQUARES) if are_squares else ZERO_SHARE) * scales
         rest, rest_size = rest + values[~vanishes].sum(), rest_size + np.abs(values[~vanishes]).sum()
         zero += 2 * np.abs(values[vanishes]).sum() / tol if are_squares else ZERO_SHARE * scales.sum()
-    if min(abs(rest), rest_size) <= tol * ZERO_SHARE * moving:
+    may_be_zero = min(abs(sizes.point.value), sizes.point.terms_size) <= ZERO_WITHIN_GAPS * gap
+    if may_be_zero and min(abs(rest), rest_size) <= tol * ZERO_SHARE * moving:
         return float(zero)
     rounding = ROUNDING * sum(float(extent @ product) for extent, product in sizes.of_forms)
     return max(CANCELLATION_SHARE * moving, min(rounding, MOST_ROUNDING * sizes.point.terms_size) / tol)

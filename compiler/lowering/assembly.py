@@ -17,7 +17,7 @@ from karush.compiler.lowering.expressions import Lowering
 from karush.compiler.lowering.forms import Bend, Bowl, Form, Source
 from karush.compiler.lowering.kinks import merge_kinks
 from karush.compiler.lowering.lowered import Lowered, Placement
-from karush.dsl.algebra import quoted
+from karush.dsl.algebra import Add, quoted
 from karush.dsl.atoms.base import Atom
 from karush.dsl.nodes import Node
 from karush.dsl.problem import Constraint, Problem
@@ -82,7 +82,8 @@ class Assembly:
         low, high = np.full(self.size, -np.inf), np.full(self.size, np.inf)
         placements = [self._place(draft, low, high) for draft in drafts]
         self._check_bounds(placements, low, high)
-        constraints = (*self._epigraphs(), *(p.constraint for p in placements if p.constraint))
+        definitions = (numeric.Constraint(kind, self._affine(form)) for kind, form in self.lowering.definitions)
+        constraints = (*self._epigraphs(), *definitions, *(p.constraint for p in placements if p.constraint))
         terms = tuple(self._term(*bend) for bend in bends)
         program = numeric.Program(
             tuple(self.places.values()), linear, constant, low, high, quadratics, terms, constraints
@@ -125,7 +126,7 @@ class Assembly:
         form = lowering.without_bowls(left - right)
         placement = Placement(written, shape, slice(None))
         if written.comparison in ("<<", ">>") and len(shape) == 2:
-            lowering.require_symmetric(form, written.lhs if written.lhs.variables else node)
+            lowering.require_symmetric(form, Add(written.lhs, -written.rhs, span=written.span))
             return Draft(placement, "semidefinite", lowering.affine(form), [])
 
         kind: Kind = "equality" if written.comparison == "=" else "inequality"
@@ -171,7 +172,9 @@ class Assembly:
         form, placement = draft.form, draft.placement
         if not form.size:
             return placement
-        single = _single_entries(form) if draft.kind == "inequality" and not draft.bends else None
+        # A stand-in is reset to its function's value when a point is judged, so a limit on it must stay a row.
+        is_plain = not draft.bends and form.parts.keys().isdisjoint(self.lowering.stand_ins.values())
+        single = _single_entries(form) if draft.kind == "inequality" and is_plain else None
         if single is None:
             terms = tuple(self._term(*bend) for bend in draft.bends)
             constraint = numeric.Constraint(draft.kind, self._affine(form), terms, placement.written.label)

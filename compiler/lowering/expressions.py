@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from karush.compiler.lowering.compose import Identity, kronecker, ones
 from karush.compiler.lowering.forms import Bend, Bowl, Form, Pairs, Source, arranged
 from karush.compiler.lowering.linear import Constants, lower_linear, lower_product, summation
 from karush.compiler.lowering.quadratics import assemble, root, symmetric_part
+from karush.compiler.room import require_room
 from karush.dsl.algebra import Bilinear, Div, Dot, Linear, MatMul, Mul, Outer, Transpose, quoted
-from karush.dsl.atoms import Maximum, Minimum, Norm, Pos, Power
+from karush.dsl.arrays import Cumsum
+from karush.dsl.atoms import Maximum, Minimum, Norm, Pos, Power, RowFractions
 from karush.dsl.atoms.base import Atom, Entrywise, MatrixFunction, Reduction
 from karush.dsl.atoms.piecewise import Absolute, Hinge, Square, SquaredHinge
 from karush.dsl.nodes import Node, Symbol
@@ -24,6 +26,7 @@ from karush.function import Function
 
 ABS, POS, SQUARE, SQUARED_HINGE = Absolute(), Hinge(), Square(), SquaredHinge()
 ASYMMETRY = 1e-7
+LONGEST_TRIANGLE = 300  # a cumsum up to this length is a dense matrix, which every back end takes
 
 
 def triangle_positions(order: int) -> Any:
@@ -49,11 +52,13 @@ class Lowering:
         self.blocks: list[Source] = []
         self.variables: dict[str, Form] = {}
         self.stand_ins: dict[Bend, Source] = {}
+        self.definitions: list[tuple[Literal["equality", "inequality"], Form]] = []
         self._forms: dict[tuple[Node, bool], Form] = {}
         self._squares: dict[Bowl, Form] = {}
         self._in_polynomial = False
         for declared in problem.variables:
             shape, size = evaluate.shape(declared.symbol), self.constants.size(declared.symbol)
+            require_room(declared.symbol, shape)
             form = Form.of(self._block(shape[0] * (shape[0] + 1) // 2 if declared.structure else size))
             self.variables[declared.symbol.label] = (
                 form.picked(triangle_positions(shape[0])) if declared.structure else form
@@ -68,6 +73,7 @@ class Lowering:
             return self.variables[node.label]
         key = (node, self._in_polynomial)
         if key not in self._forms:
+            require_room(node, self.evaluate.shape(node))
             self._forms[key] = self._lower(node)
         return self._forms[key]
 
@@ -82,6 +88,8 @@ class Lowering:
             return assemble(polynomial, node) if has_products and not outer else polynomial
         if isinstance(node, Atom):
             return self._atom(node)
+        if isinstance(node, Cumsum) and self.constants.size(node) > LONGEST_TRIANGLE and not self._in_polynomial:
+            return self._running_sums(self(node.args[0]))
         if isinstance(node, Linear):
             return lower_linear(node, [self(operand) for operand in node.operands], self.constants)
         if isinstance(node, Bilinear | Div) and node.args[1].is_constant:
@@ -92,6 +100,16 @@ class Lowering:
         if found is None:
             raise ConvexityError(f"{quoted(node)} cannot be put in a form that the back ends take.", node.span)
         return found
+
+    def _running_sums(self, form: Form) -> Form:
+        """A new block s with s_i - s_{i-1} = form_i, in place of a dense triangle."""
+        sums = Form.of(self._block(form.size))
+        form = self.without_bowls(form)
+        excess = self.affine(form) - sums + sums.picked(np.arange(form.size) - 1)
+        # Like a stand-in, s need only lie above sums that are convex, or below those that are concave.
+        side = np.sign(sum((part @ np.ones(s.size)).sum() for s, part in form.parts.items() if isinstance(s, Bend)))
+        self.definitions.append(("inequality", excess.times(side)) if side else ("equality", excess))
+        return sums
 
     def _quadratic_form(self, node: Node) -> Form | None:
         if not isinstance(node, Dot):
@@ -161,6 +179,8 @@ class Lowering:
         if isinstance(atom, Entrywise | Reduction):
             whole = isinstance(atom, Reduction)
             operands = [f if whole and k == 0 else f.broadcast(groups) for k, f in enumerate(operands)]
+        if isinstance(atom, RowFractions):
+            operands = [operands[0], operands[1].picked(np.tile(np.arange(operands[1].size), groups))]
         if len(operands) == 1:
             return operands[0]
         starts = np.cumsum([0, *(form.size for form in operands)])

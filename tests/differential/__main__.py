@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from .referee import Referee
 
-OUTCOMES = ("optimal", "infeasible", "unbounded", "unattained", "unfinished", "wrong", "crash")
+OUTCOMES = ("optimal", "infeasible", "unbounded", "unattained", "unfinished", "refused", "wrong", "crash")
 FAULTS = ("wrong", "crash")
 
 
@@ -21,8 +21,8 @@ def main():
     for seed in range(options.first, options.first + options.count):
         for route, outcome, detail in Referee(seed).run():
             tally[route][outcome] += 1
-            if outcome in FAULTS or (outcome == "unfinished" and route in options.show):
-                print(f"seed {seed}, {route}, {outcome}: {detail}", flush=True)
+            if outcome in FAULTS or (outcome in ("unfinished", "refused") and route in options.show):
+                print(f"seed {seed}, {route}, {outcome}: {detail.splitlines()[0]}", flush=True)
     print(" " * 15, *(f"{outcome:>10}" for outcome in OUTCOMES))
     for route, counts in tally.items():
         print(f"{route:15}", *(f"{counts[outcome]:10}" for outcome in OUTCOMES))

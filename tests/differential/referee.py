@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from karush import BackendError, compile_model
+from karush import BackendError, KarushError, compile_model
 from karush.compiler.router import AUTOMATIC, MODULES
 
 from .models import RandomModel
@@ -28,7 +28,7 @@ DUAL_STATUSES = {
 
 class Finding(NamedTuple):
     route: str
-    outcome: str  # a status, "wrong" or "crash"
+    outcome: str  # a status, "refused", "wrong" or "crash"
     detail: str = ""
 
 
@@ -74,6 +74,8 @@ class Referee:
             self.answers[route] = solve()
         except BackendError:
             pass
+        except KarushError as error:
+            self.findings.append(Finding(route, "refused", str(error)))
         except Exception as error:
             self.findings.append(Finding(route, "crash", f"{type(error).__name__}: {error}"))
 

@@ -1,0 +1,129 @@
+"""Centring columns that are nearly multiples of another, as a year or a timestamp is of the intercept.
+
+What tells such columns apart is in their last digits, where neither a back end nor a column-by-column test of the
+gradient sees it. The free entry x[pivot] is therefore replaced by x[pivot] + means . x, which is exact.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import scipy.sparse
+
+from karush.backends.operators import Blocks, Matrix, Operator, Scaled, to_dense
+from karush.backends.program import Affine, Candidate, Constraint, Program, Quadratic, Term
+from karush.compiler.lowering.compose import is_sparse
+from karush.compiler.reductions.blocks import combined
+from karush.function import Array
+
+Value = TypeVar("Value")
+SAMPLED_ROWS, FEWEST_ROWS, MOST_COLUMNS = 16, 3, 4000
+# A column is centred if less than this share of it differs from the pivot. Replacing an entry that is also used
+# elsewhere makes those uses dense, so that is done only where accuracy needs it.
+SPREAD, SPREAD_IF_SHARED = 3e-3, 1e-4
+# Columns that differ by less are copies, and what centring left of them would be rounding.
+LEAST_SPREAD = 1e-13
+
+
+def _affines(program: Program) -> list[Affine]:
+    arguments = [part.argument for part in (*program.all_terms, *program.quadratics)]
+    return arguments + [constraint.affine for constraint in program.constraints]
+
+
+def _is_table(part: Operator) -> bool:
+    core = part.inner if isinstance(part, Scaled) else part
+    return isinstance(core, Matrix) and core.shape[1] <= min(MOST_COLUMNS, core.entries / core.shape[0] * 50)
+
+
+def _sample(affine: Affine) -> tuple[Array, Array] | None:
+    """Some evenly spaced rows of the columns that have no zero among them, and where those columns are in x."""
+    tables = [(place, part) for place, part in affine.matrix.parts if _is_table(part)]
+    if affine.rows < FEWEST_ROWS or sum(part.shape[1] for _, part in tables) < 2:
+        return None
+    rows = np.arange(min(SAMPLED_ROWS, affine.rows)) * (affine.rows - 1) // (min(SAMPLED_ROWS, affine.rows) - 1)
+    sample = np.hstack([to_dense(taken.explicit()) for _, part in tables if (taken := part.rows(rows))])
+    columns = np.concatenate([np.arange(place.start, place.stop) for place, _ in tables])
+    full = sample.all(axis=0)
+    return (sample[:, full], columns[full]) if full.sum() > 1 else None
+
+
+def _spreads(sample: Array, pivot: int) -> tuple[Array, Array]:
+    quotients = sample / sample[:, [pivot]]
+    means = quotients.mean(axis=0)
+    return means, np.abs(quotients - means).max(axis=0) / np.abs(quotients[0])
+
+
+def find_centring(program: Program) -> Centring | None:
+    affines = _affines(program)
+    for affine in affines:
+        if (found := _sample(affine)) is None:
+            continue
+        sample, columns = found
+        # An intercept's entries are all of one size.
+        unevenness = np.ptp(np.abs(sample), axis=0) / np.abs(sample[0])
+        unevenness[np.isfinite(program.lower[columns]) | np.isfinite(program.upper[columns])] = np.inf
+        if not np.isfinite(unevenness[pivot := int(unevenness.argmin())]):
+            continue
+        means, spreads = _spreads(sample, pivot)
+        spreads[spreads < LEAST_SPREAD] = np.inf
+        if spreads.min() > SPREAD:
+            continue
+        entry = int(columns[pivot])
+        uses = [part for other in affines for place, part in other.matrix.parts if place.start <= entry < place.stop]
+        is_shared = not all(map(_is_table, uses))
+        if all(_is_table(part) or is_sparse(part) for part in uses) and not (
+            is_shared and spreads.min() > SPREAD_IF_SHARED
+        ):
+            shift = np.zeros(program.size)
+            shift[columns] = np.where(spreads <= SPREAD, means, 0.0)
+            return Centring(program, entry, shift)
+    return None
+
+
+class Centring:
+    def __init__(self, original: Program, pivot: int, means: Array) -> None:
+        self.original, self.pivot, self.means = original, pivot, means
+        self.terms = {term: replace(term, argument=self._affine(term.argument)) for term in original.all_terms}
+        self.constraints = {
+            old: replace(old, affine=self._affine(old.affine), terms=tuple(self.terms[term] for term in old.terms))
+            for old in original.constraints
+        }
+        self.program = replace(
+            original,
+            linear=original.linear - original.linear[pivot] * means,
+            quadratics=tuple(Quadratic(old.form, self._affine(old.argument)) for old in original.quadratics),
+            terms=tuple(self.terms[term] for term in original.terms),
+            constraints=tuple(self.constraints.values()),
+        )
+
+    def _affine(self, affine: Affine) -> Affine:
+        column = affine.matrix @ (1.0 * (np.arange(self.original.size) == self.pivot))
+        if not column.any():
+            return affine
+        left = scipy.sparse.csr_array(-column[:, None])
+        blocks = [block for block in self.original.blocks if self.means[block].any()]
+        parts = [(block, Matrix(left @ scipy.sparse.csr_array(self.means[None, block]))) for block in blocks]
+        return combined(affine, Affine(Blocks(affine.matrix.shape, parts), np.zeros(affine.rows)))
+
+    def point(self, centred: Array, sign: float = 1.0) -> Array:
+        x = centred.copy()
+        x[self.pivot] -= sign * (self.means @ centred)
+        return x
+
+    def forward(self, candidate: Candidate) -> Candidate:
+        multipliers = {self.constraints[old]: part for old, part in candidate.multipliers.items()}
+        slopes = {self.terms[old]: part for old, part in candidate.slopes.items()}
+        return Candidate(self.point(candidate.x, -1.0), multipliers, slopes)
+
+    def by_constraint(self, parts: dict[Constraint, Array]) -> dict[Constraint, Array]:
+        return {old: parts[new] for old, new in self.constraints.items() if new in parts}
+
+    def by_term(self, parts: dict[Term, Value]) -> dict[Term, Value]:
+        return {old: parts[new] for old, new in self.terms.items() if new in parts}
+
+    def restore(self, candidate: Candidate) -> Candidate:
+        return Candidate(
+            self.point(candidate.x), self.by_constraint(candidate.multipliers), self.by_term(candidate.slopes)
+        )
