@@ -64,9 +64,9 @@ class Cones(Protocol):
 
     def concatenate(self, parts: Sequence[Any], axis: int = 0) -> Any: ...
 
-    def zero(self, entries: Any) -> None: ...
+    def zero(self, entries: Any) -> object: ...
 
-    def nonnegative(self, entries: Any) -> None: ...
+    def nonnegative(self, entries: Any) -> object: ...
 
     def second_order(self, radius: Any, rows: Any) -> None:
         """||rows[g]|| <= radius[g] for each g."""
@@ -80,7 +80,7 @@ class Cones(Protocol):
     def power(self, x: Any, y: Any, z: Any, alpha: float) -> None:
         """x^alpha y^(1 - alpha) >= |z|, entry by entry."""
 
-    def semidefinite(self, matrix: Any) -> None:
+    def semidefinite(self, matrix: Any) -> object:
         """The symmetric part of a square matrix is positive semidefinite."""
 
 
