@@ -28,7 +28,7 @@ def refusal(program: Program) -> str | None:
 
 
 def cost(program: Program, tol: float) -> float:
-    maps = [part.argument for part in (*program.all_terms, *program.quadratics)]
+    maps = [term.argument for term in program.all_terms] + [quadratic.argument for quadratic in program.quadratics]
     maps += [constraint.affine for constraint in program.constraints]
     entries = sum(affine.matrix.entries for affine in maps) + sum(q.form.entries for q in program.quadratics)
     size = program.size + sum(affine.rows for affine in maps)

@@ -59,11 +59,11 @@ class Reduction:
         self.form = P = Entries.joined(forms)
         pull = self.form.times(self.offset, count)
         finite = np.where(np.isfinite(self.offset), self.offset, 0.0)
-        constant += sum(cost.constant.sum() for cost in costs) + (self.cost + pull / 2) @ finite
+        constant += float(sum(cost.constant.sum() for cost in costs) + (self.cost + pull / 2) @ finite)
         transposed = self.definitions.T
         if forms:
             P = Entries.of(transposed.tocsr() @ (self.form.matrix(count, count) @ self.definitions))
-        return P, transposed @ (self.cost + pull), float(constant)
+        return P, transposed @ (self.cost + pull), constant
 
     def _sorted(self, cones: Builder, matrix: Any, b: Array) -> tuple[Entries, Array, tuple[Batch, ...]]:
         self.height = cones.rows
