@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from karush.dsl import runtime
-from karush.dsl.algebra import broadcast_shape
+from karush.dsl.algebra import broadcast_shape, mismatch
 from karush.dsl.arrays import require_rank, require_square
 from karush.dsl.nodes import Node, Shape
 from karush.dsl.properties import Facts, Sign
@@ -65,6 +65,24 @@ class Rbf(KernelMatrix):
     summary = "rbf(X, gamma): exp(-gamma ||X_i - X_j||^2), on data"
     template = "kernel_matrix(rbf_profile, centred({0}), {1})"
     profile = staticmethod(runtime.rbf_profile)
+
+    def sign(self, facts: Facts) -> Sign:
+        return Sign.NONNEGATIVE
+
+
+class RbfBetween(Node):
+    name = "rbf_between"
+    summary = "rbf_between(X, Z, gamma): exp(-gamma ||X_i - Z_j||^2), on data"
+    template = "rbf_between({0}, {1}, {2})"
+    keeps_sparse = True
+
+    def infer_shape(self) -> Shape:
+        left, right, gamma = self.args
+        for argument, rank in ((left, 2), (right, 2), (gamma, 0)):
+            require_rank(self, argument, rank)
+        if left.shape[1] != right.shape[1]:
+            raise mismatch(self, left, right)
+        return left.shape[0], right.shape[0]
 
     def sign(self, facts: Facts) -> Sign:
         return Sign.NONNEGATIVE

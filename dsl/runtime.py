@@ -74,6 +74,12 @@ def rbf_profile(inner: Any, left_squares: Any, right_squares: Any, gamma: float)
     return np.exp(inner, out=inner)
 
 
+def rbf_between(left: Any, right: Any, gamma: float) -> Any:
+    if not (scipy.sparse.issparse(left) or scipy.sparse.issparse(right)):
+        left, right = left - right.mean(axis=0), centred(right)
+    return rbf_profile(dense(left @ right.T), (left * left).sum(axis=1), (right * right).sum(axis=1), gamma)
+
+
 def poly_profile(inner: Any, left_squares: Any, right_squares: Any, degree: float, constant: float) -> Any:
     inner += constant
     inner **= degree
