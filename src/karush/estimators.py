@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from scipy.special import log_expit, softmax
 
 from karush.compiler.formula import Formula
 from karush.dsl.elaborate import NeedsData
@@ -33,7 +34,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-__all__ = ["ConvexClassifier", "ConvexRegressor"]
+__all__ = ["ConvexClassifier", "ConvexRegressor", "LogOddsClassifier"]
 
 OWN_SETTINGS = ("model", "prediction", "features", "target")
 CHECKS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": np.float64}
@@ -156,6 +157,18 @@ class ConvexClassifier(ClassifierMixin, ConvexEstimator):
     def predict(self, X: Any) -> Any:
         scores = self.decision_function(X)
         return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
+
+
+class LogOddsClassifier(ConvexClassifier):
+    """A classifier whose scores are log-odds, as in logistic and softmax regression, so that it has probabilities."""
+
+    def predict_proba(self, X: Any) -> Array:
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            scores = np.column_stack([np.zeros_like(scores), scores])
+        elif len(self._formulas) > 1:  # each class against the rest: their probabilities are scaled to sum to 1
+            scores = log_expit(scores)
+        return softmax(scores, axis=1)
 
 
 def _parameters(model: Model) -> dict[str, Declaration]:

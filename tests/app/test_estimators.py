@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from karush import DataError, KarushError, ShapeError, compile_model
-from karush.estimators import ConvexClassifier, ConvexRegressor
+from karush.estimators import ConvexClassifier, ConvexRegressor, LogOddsClassifier
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RIDGE, LOGISTIC = EXAMPLES / "ridge.cvx", EXAMPLES / "logistic.cvx"
@@ -83,10 +83,29 @@ def test_a_one_hot_model():
     assert ours.fit(POINTS, CODES == 0).score(POINTS, CODES == 0) > 0.7
 
 
+@pytest.mark.parametrize(
+    ("model", "prediction", "labels", "peer"),
+    [
+        ("logistic.cvx", "X w + b", CODES == 0, LogisticRegression(tol=1e-10)),
+        ("logistic.cvx", "X w + b", NAMES, OneVsRestClassifier(LogisticRegression(tol=1e-10))),
+        ("softmax.cvx", "X W", NAMES, LogisticRegression(fit_intercept=False, tol=1e-10)),
+    ],
+)
+def test_log_odds_give_scikit_learns_probabilities(model, prediction, labels, peer):
+    ours = LogOddsClassifier(EXAMPLES / model, prediction).fit(POINTS, labels)
+    assert ours.predict_proba(POINTS) == pytest.approx(peer.fit(POINTS, labels).predict_proba(POINTS), abs=1e-4)
+
+
+@pytest.mark.parametrize("form, offset", [(np.array, 1e8), (scipy.sparse.csr_matrix, 0)])
+def test_the_kernel_between_two_sets(form, offset):
+    model = compile_model("parameter A[m, d], B[n, d]\nvariable t\nlet K = rbf_between(A, B, 0.5)\nminimize t^2")
+    kernel = model.solve(A=form([[offset, 0], [offset, 1]]), B=form([[offset + 2, 1]]))["K"]
+    assert kernel == pytest.approx(np.exp([[-2.5], [-2]]))
+
+
 def test_a_kernel_machine_predicts_from_its_training_rows_and_a_multiplier():
-    distances = "sum(X.^2, rows) ones(n_train)' + ones(n) sum(X_train.^2, rows)' - 2 X X_train'"
     points, labels = make_circles(60, noise=0.2, factor=0.4, random_state=0)
-    ours = ConvexClassifier(EXAMPLES / "svm_kernel.cvx", f"exp(-gamma ({distances})) (y .* alpha) + bias", gamma=2)
+    ours = ConvexClassifier(EXAMPLES / "svm_kernel.cvx", "rbf_between(X, X_train, gamma) (y .* alpha) + bias", gamma=2)
     theirs = SVC(gamma=2, tol=1e-9).fit(points, labels).decision_function(points[:7] + 0.1)
     assert ours.fit(points, labels).decision_function(points[:7] + 0.1) == pytest.approx(theirs, abs=1e-4)
 
@@ -111,4 +130,4 @@ def test_a_model_without_a_solution_is_not_passed_off_as_fitted():
     with pytest.raises(KarushError, match="infeasible"):
         ConvexClassifier(EXAMPLES / "svm_hard.cvx").fit([[0], [1], [2]], [0, 1, 0])
     with pytest.warns(ConvergenceWarning, match="No point is best"):
-        ConvexClassifier(LOGISTIC, lam=0).fit([[0], [1], [2]], [0, 1, 1])
+        ConvexClassifier(LOGISTIC.read_text().replace("lam > 0", "lam >= 0"), lam=0).fit([[0], [1], [2]], [0, 1, 1])
