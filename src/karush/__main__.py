@@ -1,5 +1,20 @@
-"""`python -m karush` runs the command."""
+"""The process behind `karush` and `python -m karush`."""
 
-from karush.cli import main
+import gc
 
-main()
+ALLOCATIONS_PER_COLLECTION = 100_000
+
+
+def run() -> None:
+    """Most objects come from imports and live to the end: searching them for cycles took a quarter of a small run."""
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+    from karush.cli import main
+
+    try:
+        main()
+    finally:
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    run()

@@ -1,6 +1,7 @@
 """The command, from arguments to exit code."""
 
 import io
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +28,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def test_help_imports_neither_sympy_nor_numba():
     run = subprocess.run([sys.executable, "-X", "importtime", "-m", "karush", "solve", "--help"], capture_output=True)
     assert run.returncode == 0 and b"X=train.csv:-label" in run.stdout
-    assert b"typer" in run.stderr and b"sympy" not in run.stderr and b"numba" not in run.stderr
+    assert b"click" in run.stderr and b"sympy" not in run.stderr and b"numba" not in run.stderr
 
 
 def test_help_lists_every_command_and_version_prints():
@@ -93,6 +94,11 @@ def test_local_solution_is_asked_for():
         ([*SOLVE, "--data", "nowhere.npz"], "Cannot read nowhere.npz"),
         ([*SOLVE, "--start", "ball.cvx"], "ball.cvx"),
         ([*SOLVE, "--tol", "nan"], "greater than 0"),
+        ([*SOLVE, "--tol", "2"], "less than 1"),
+        ([*SOLVE, "--lam", "1"], "without dashes"),
+        (["solve", "ball.cvx"], "c=FILE:COLUMN"),
+        (["solve", "ball.cvx", "c=bal.cvx:x"], "Did you mean ball.cvx?"),
+        (["solve", "variable x\nminimize sqrt(x)"], "pass --local."),
         ([*SOLVE, "--max-iter", "-1"], "greater than 0"),
         ([*SOLVE, "--decimal", "x"], "--decimal"),
         ([*SOLVE, "--separator", "ab"], "--separator"),
@@ -131,6 +137,24 @@ def test_stopped_run_leaves_no_traceback_and_no_file(stop, code, monkeypatch):
 def test_derivations_print_as_text_and_latex(command, word):
     text, latex = karush(command, "ball.cvx"), karush(command, "ball.cvx", "--latex")
     assert (text.code, latex.code) == (0, 0) and word in text.out and "\\" in latex.out
+
+
+def test_check_gives_the_proof_on_request():
+    assert karush("check", "ball.cvx").out == "convex\n"
+    assert "affine" in karush("check", "ball.cvx", "--explain").out
+
+
+def test_data_in_place_of_the_model_is_named():
+    Path("t.csv").write_text("a\n1\n")
+    assert "t.csv is a data file" in karush("solve", "t.csv", "ball.cvx").err
+
+
+def test_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    run = subprocess.run([sys.executable, "-m", "karush", "kkt", "ball.cvx"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (run.returncode, run.stderr) == (1, b"")
 
 
 def test_printed_dual_is_a_model_with_the_same_value():

@@ -167,7 +167,7 @@ def test_a_file_named_twice_is_read_once(monkeypatch):
 def test_missing_extra_gives_the_install_command(monkeypatch):
     FRAME.to_excel("t.xlsx")
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(KarushError, match=r'pip install "\.\[excel\]"'):
+    with pytest.raises(KarushError, match=r'pip install python-calamine .*pip install "\.\[excel\]"'):
         read_data("X=t.xlsx")
 
 

@@ -4,25 +4,19 @@ import csv
 import io
 import json
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from rich.console import Console
 
-from karush import DataError, KarushError, terminal
-from karush.files import load_solution, save_solution, write_atomically
+from karush import DataError, KarushError, compile_model, notices
+from karush.files import Columns, load_solution, save_solution, write_atomically
 
 LABELS = ["=1+1", "[bold]größe\x1b[2J", "'a,\"b"]
 
-# As the first release wrote them. Later releases must still read these.
-VERSION_1 = {
-    "old.json": '{"format_version": 1, "status": "optimal", "value": 2.5, "variables": {"w": [1.0, -2.0]}, '
-    '"duals": {"mu": 0.5}, "certificate": {"gap": 0.0}, "backend": "newton", "labels": {"w": ["a", "b"]}}',
-    "old.csv": "kind,name,index,label,value\nsummary,format_version,,,1\nsummary,status,,,optimal\n"
-    "summary,value,,,2.5\nsummary,backend,,,newton\ncertificate,gap,,,0.0\n"
-    "variable,w,2,b,-2.0\nvariable,w,1,a,1.0\ndual,mu,,,0.5\n",
-}
+STORED = Path(__file__).parent / "stored"  # as each release wrote them; later releases must still read them
 
 
 def example(**changes):
@@ -31,12 +25,10 @@ def example(**changes):
         "value": 1 / 3,
         "message": "",
         "backend": "newton",
-        "iterations": 4,
-        "seconds": 0.01,
+        "direction": None,
         "certificate": SimpleNamespace(primal=0.0, dual=1e-12, gap=2e-10, tol=1e-8),
         "variables": {"w": np.array([0.1, -2, 3e-300]), "file": 1.5, "W": np.arange(6.0).reshape(2, 3)},
         "duals": {"w": np.array([0.0, 2.0]), "cube": np.ones((2, 1, 2)), "idle": np.array(0.0)},
-        "active": {"w": np.array([False, True]), "cube": np.ones((2, 1, 2), bool), "idle": np.array(False)},
         "labels": {"w": LABELS, "W": LABELS},
     }
     return SimpleNamespace(**fields | changes)
@@ -45,7 +37,11 @@ def example(**changes):
 @pytest.mark.parametrize("suffix", [".json", ".npz", ".CSV"])
 @pytest.mark.parametrize(
     "solution",
-    [example(), example(status="unbounded", value=-np.inf, variables={"x": np.array([np.nan, 1])}, labels={})],
+    [
+        example(),
+        example(status="unbounded", value=-np.inf, variables={"x": np.array([np.nan, 1])}, labels={}),
+        example(direction={"w": np.array([0, -1.0, 0]), "file": 1.0}),
+    ],
 )
 def test_round_trip(tmp_path, suffix, solution):
     save_solution(solution, tmp_path / f"s{suffix}")
@@ -54,15 +50,17 @@ def test_round_trip(tmp_path, suffix, solution):
     assert stored.certificate == vars(solution.certificate)
     np.testing.assert_equal(stored.variables, solution.variables)
     np.testing.assert_equal(stored.duals, solution.duals)
+    np.testing.assert_equal(stored.direction, solution.direction or {})
     assert stored.duals["cube"].shape == (2, 1, 2) and os.listdir(tmp_path) == [f"s{suffix}"]
 
 
-@pytest.mark.parametrize("name", VERSION_1)
-def test_version_1_opens(tmp_path, name):
-    (tmp_path / name).write_text(VERSION_1[name])
-    stored = load_solution(tmp_path / name)
-    assert (stored.value, stored["w"].tolist(), stored.duals["mu"]) == (2.5, [1, -2], 0.5)
-    assert stored.labels == {"w": ["a", "b"]}
+@pytest.mark.parametrize("suffix", [".json", ".npz", ".csv"])
+def test_version_1_opens(suffix):
+    stored = load_solution(STORED / f"version_1{suffix}")
+    assert (stored.status, stored.value, stored.backend, stored.message) == ("unattained", 2.5, "newton", "Kept.")
+    np.testing.assert_equal(stored.variables, {"w": [1, -2], "W": [[0, 1, 2], [3, 4, 5]]})
+    np.testing.assert_equal((stored.duals, stored.direction), ({"mu": 0.5}, {"w": [0, -1]}))
+    assert stored.labels == {"w": ["=a", "größe"]} and stored.certificate["gap"] == 2e-10
 
 
 @pytest.mark.parametrize("text, message", [('{"format_version": 2}', "later Karush"), ("[1]", "not a stored solution")])
@@ -96,29 +94,45 @@ def test_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     assert (tmp_path / "kept.txt").read_text() == "old" and os.listdir(tmp_path) == ["kept.txt"]
 
 
+def words(solution):
+    return [line.split() for line in str(solution).splitlines()]
+
+
 def test_view_shows_labels_as_text_and_active_constraints():
-    text = terminal.solution_text(example())
-    lines = [line.split() for line in text.splitlines()]
-    assert ["status", "optimal"] in lines and ["=1+1", "0.1"] in lines
-    assert ["w[2]", "1", "of", "2", "0", "2"] in lines and ["idle", "no", "0"] in lines
-    assert ["gap", "2.0e-10", "yes"] in lines
-    assert "[bold]größe" in text and "\x1b" not in text
+    model = compile_model("variable w[d]\nminimize ||X w - y||^2 s.t. up: w >= 0, idle: sum(w) <= 9")
+    solution = model.solve(X=Columns(np.eye(3), LABELS), y=[2, -1, 3], backend="interior-point")
+    text, lines = str(solution), words(solution)
+    assert ["status", "optimal"] in lines and ["=1+1", "2"] in lines
+    assert ["w", ">=", "0", "1", "of", "3", "up[3]", "0,", "2,", "0"] in lines and [
+        "sum(w)",
+        "<=",
+        "9",
+        "no",
+        "idle",
+        "0",
+    ] in lines
+    assert "[bold]größe" in text and "\x1b" not in text and " \n" not in text
+
+
+def test_view_shows_the_proof_where_there_is_no_solution():
+    assert ["variable", "direction"] in words(compile_model("variable x\nminimize x").solve())
+    infeasible = words(compile_model("variable x\nminimize x s.t. x >= 1, x <= 0").solve())
+    assert ["constraint", "multiplier", "weight"] in infeasible and ["variable", "value"] not in infeasible
 
 
 def test_long_variables_are_abridged_to_their_largest_entries():
-    w = np.zeros(5000)
-    w[3210] = -7
-    variables = {"w": w, "xi": np.ones(9000), "W": np.ones((300, 400))}
-    text = terminal.solution_text(example(variables=variables, labels={"w": [f"gene{i}" for i in range(5000)]}))
-    assert ["gene3210", "-7"] in [line.split() for line in text.splitlines()]
-    assert len(text.splitlines()) < 70
+    model = compile_model(
+        "parameter G[1, d]\nvariable w[d], v[d], W[30, 40]\nminimize ||w - G_1||^2 + ||v||^2 + ||W||_F^2"
+    )
+    lines = words(model.solve(G=Columns(-7 * np.eye(1, 500, 321), [f"gene{i}" for i in range(500)])))
+    assert ["gene321", "-7"] in lines and len(lines) < 70
 
 
 def test_progress_shows_only_on_a_terminal(monkeypatch):
-    with terminal.progress(Console(file=io.StringIO(), force_terminal=False)) as callback:
+    with notices.progress(Console(file=io.StringIO(), force_terminal=False)) as callback:
         assert callback is None
-    monkeypatch.setattr(terminal, "PROGRESS_DELAY", 0)
+    monkeypatch.setattr(notices, "PROGRESS_DELAY", 0)
     screen = io.StringIO()
-    with terminal.progress(Console(file=screen, force_terminal=True, _environ={"TERM": "xterm"})) as callback:
+    with notices.progress(Console(file=screen, force_terminal=True, _environ={"TERM": "xterm"})) as callback:
         callback(SimpleNamespace(iteration=17, value=1.5, residual=1e-3))
     assert "iteration 17" in screen.getvalue()

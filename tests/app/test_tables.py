@@ -103,6 +103,13 @@ def test_bad_cell_through_the_command():
     assert "t.csv, row 4, column 'net pay': '[red]n/a' is not a number" in run.err
 
 
+def test_the_hint_for_bad_cells_gives_a_choice_that_works():
+    text = "a,the town,b,c,y\n1,Oslo,2,3,4\n5,Bern,,7,8\n"
+    with pytest.raises(DataError, match="also in 'b'.*FILE:'-y,the town,b'$"):
+        read(text, ":-y")
+    assert np.array_equal(read(text, ":-y,the town,b"), [[1, 3], [5, 7]])
+
+
 @pytest.mark.parametrize("suffix, module", [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
 def test_compressed(suffix, module):
     packed = module.compress(CLEAN.encode())
@@ -190,7 +197,7 @@ def test_awkward_table(text, choice, dialect, expected):
         (CLEAN, ":-lable", "no column 'lable'"),
         (CLEAN, ":", "no column ''"),
         (CLEAN, ":-1..3", "No column of t.csv is left"),
-        (BODY, ":label", "It has no header"),
+        (BODY, ":label", "with no header"),
         (HEADER, "", "no rows of numbers"),
         ("\ufeff", "", "no rows of numbers"),
         ("", "", "is empty"),

@@ -1,8 +1,10 @@
 """A model's data from `NAME=VALUE` words and files of named arrays."""
 
+import difflib
 import math
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,7 +63,8 @@ def _parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         left, equals, right = (part.strip() for part in assignment.partition("="))
         names = [name.strip() for name in left.split(",")]
         if not (equals and right and all(name.isidentifier() for name in names)):
-            hint = f"For a file of named arrays, write --data {assignment}" if os.path.isfile(assignment) else _FORMS
+            is_file = os.path.isfile(assignment)
+            hint = f"Name it, as in X={assignment}, or write --data {assignment}" if is_file else _FORMS
             raise DataError(f"{assignment!r} is not of the form NAME=VALUE.", hint=hint)
         value = _parse_value(names, right)
         if len(names) > 1 and not (len(names) == 2 and isinstance(value, Reference) and value.choice is None):
@@ -87,7 +90,15 @@ def _parse_value(names: list[str], text: str) -> Any:
             f"{names[0]}={text} could be a number or a list.",
             hint=f"Write a number as 1234.5, and a vector as '{names[0]}=[{text}]'",
         )
-    raise DataError(f"{','.join(names)}={text}: this is not a number, and there is no such file.", hint=_FORMS)
+    message = f"{','.join(names)}={text}: this is not a number, and there is no such file."
+    raise DataError(message, hint=_similar_file(Path(text.rpartition(":")[0] or text)) or _FORMS)
+
+
+def _similar_file(path: Path) -> str | None:
+    with suppress(OSError, ValueError):
+        for name in difflib.get_close_matches(path.name, os.listdir(path.parent), n=1, cutoff=0.8):
+            return f"Did you mean {path.parent / name}?"
+    return None
 
 
 def _read_each_once(archives: list[Path], references: list[Reference], dialect: Dialect) -> dict[str, Table | Arrays]:

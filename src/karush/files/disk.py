@@ -60,7 +60,7 @@ def check_writable(path: str | os.PathLike[str], suffixes: Collection[str] = ())
     """Refuse a path that could not be written, so that no work is done for nothing."""
     target = Path(path)
     if suffixes and target.suffix.lower() not in suffixes:
-        raise KarushError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
+        raise KarushError(f"Cannot write {path}: its name must end in one of {', '.join(suffixes)}.")
     with _draft(target):
         pass
 

@@ -24,7 +24,8 @@ FORMAT_VERSION = 1
 SOLUTION_SUFFIXES = (".json", ".npz", ".csv")
 _CSV_HEADER = ["kind", "name", "index", "label", "value"]
 _NPZ_SUMMARY = "karush.summary"  # no variable has a dot in its name
-_NPZ_DUAL = "dual."
+_CSV_KINDS = {"variables": "variable", "duals": "dual", "direction": "direction"}
+_NPZ_PREFIXES = {"variables": "", "duals": "dual.", "direction": "direction."}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -38,6 +39,7 @@ class StoredSolution:
     certificate: dict[str, float]
     labels: dict[str, list[str]] = field(default_factory=dict)
     message: str = ""
+    direction: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.variables[name]
@@ -53,6 +55,7 @@ def save_solution(solution: "Solution", path: str | os.PathLike[str]) -> None:
     check_writable(path, SOLUTION_SUFFIXES)
     labels = {name: list(map(str, names)) for name, names in solution.labels.items()}
     record = {"format_version": FORMAT_VERSION, **_answer(solution), "labels": labels, "message": solution.message}
+    record["direction"] = dict(solution.direction or {})
     suffix = Path(path).suffix.lower()
     if suffix == ".npz":
         write_atomically(path, _to_npz(record))
@@ -75,15 +78,20 @@ def load_solution(path: str | os.PathLike[str]) -> StoredSolution:
             status=record["status"],
             value=_float(record["value"]),
             backend=record["backend"],
-            variables={name: np.array(value, dtype=float) for name, value in record["variables"].items()},
-            duals={name: np.array(value, dtype=float) for name, value in record["duals"].items()},
+            variables=_arrays(record["variables"]),
+            duals=_arrays(record["duals"]),
+            direction=_arrays(record.get("direction", {})),
             certificate={name: _float(value) for name, value in record["certificate"].items()},
             labels=record.get("labels", {}),
             message=record.get("message", ""),
         )
 
 
-def entry_labels(labels: list[str] | None, shape: tuple[int, ...]) -> tuple[list[str], int] | None:
+def _arrays(values: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {name: np.array(value, dtype=float) for name, value in values.items()}
+
+
+def _entry_labels(labels: list[str] | None, shape: tuple[int, ...]) -> tuple[list[str], int] | None:
     """A variable's labels, and their axis, if they fit just one."""
     return (labels, shape.index(len(labels))) if labels and shape.count(len(labels)) == 1 else None
 
@@ -126,11 +134,11 @@ def _from_json(path: Path) -> dict[str, Any]:
 
 
 def _to_npz(record: dict[str, Any]) -> bytes:
-    summary = {name: value for name, value in record.items() if name not in ("variables", "duals")}
-    duals = {_NPZ_DUAL + name: value for name, value in record["duals"].items()}
+    summary = {name: value for name, value in record.items() if name not in _NPZ_PREFIXES}
+    arrays = {prefix + name: value for key, prefix in _NPZ_PREFIXES.items() for name, value in record[key].items()}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:  # not np.savez, which would mistake a variable named `file`
-        for name, value in {**record["variables"], **duals, _NPZ_SUMMARY: _strict_json(summary)}.items():
+        for name, value in {**arrays, _NPZ_SUMMARY: _strict_json(summary)}.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, value, allow_pickle=False)
     return buffer.getvalue()
@@ -139,11 +147,11 @@ def _to_npz(record: dict[str, Any]) -> bytes:
 def _from_npz(path: Path) -> dict[str, Any]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         arrays = dict(archive)
-    return {
-        **json.loads(str(arrays.pop(_NPZ_SUMMARY, "{}"))),
-        "variables": {name: value for name, value in arrays.items() if not name.startswith(_NPZ_DUAL)},
-        "duals": {name.removeprefix(_NPZ_DUAL): value for name, value in arrays.items() if name.startswith(_NPZ_DUAL)},
-    }
+    record = json.loads(str(arrays.pop(_NPZ_SUMMARY, "{}")))
+    parts = [(*name.rpartition("."), value) for name, value in arrays.items()]
+    for key, prefix in _NPZ_PREFIXES.items():
+        record[key] = {name: value for group, dot, name, value in parts if group + dot == prefix}
+    return record
 
 
 def _to_csv(record: dict[str, Any]) -> str:
@@ -151,9 +159,9 @@ def _to_csv(record: dict[str, Any]) -> str:
     rows = [["summary", name, "", "", record[name]] for name in ("format_version", "status", "value", "backend")]
     rows += [["summary", "message", "", "", record["message"]]]
     rows += [["certificate", name, "", "", float(value)] for name, value in record["certificate"].items()]
-    for kind in ("variable", "dual"):
-        for name, array in record[f"{kind}s"].items():
-            labelled = entry_labels(record["labels"].get(name), np.shape(array)) if kind == "variable" else None
+    for key, kind in _CSV_KINDS.items():
+        for name, array in record[key].items():
+            labelled = _entry_labels(record["labels"].get(name), np.shape(array)) if kind == "variable" else None
             for index, value in np.ndenumerate(array):
                 label = labelled[0][index[labelled[1]]] if labelled else ""
                 rows.append([kind, name, " ".join(str(i + 1) for i in index), label, float(value)])
@@ -175,8 +183,7 @@ def _from_csv(path: Path) -> dict[str, Any]:
     return {
         **{name: entries[0][-1] for name, entries in groups["summary"].items()},
         "certificate": {name: entries[0][-1] for name, entries in groups["certificate"].items()},
-        "variables": {name: _assemble(entries, 2).astype(float) for name, entries in groups["variable"].items()},
-        "duals": {name: _assemble(entries, 2).astype(float) for name, entries in groups["dual"].items()},
+        **{key: {name: _assemble(rows, 2) for name, rows in groups[kind].items()} for key, kind in _CSV_KINDS.items()},
         "labels": {name: names for name, names in labels.items() if any(names)},
     }
 

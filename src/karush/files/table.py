@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -64,22 +65,27 @@ class Table:
         picked = self.data_columns() if choice is None else self._pick(choice)
         if not picked:
             raise DataError(f"No column of {self.source} is left to read.", hint=self._listing())
-        values = self.numbers(picked)
-        return Columns(values, [self._name(index) for index in picked]) if self.names else values
-
-    def numbers(self, picked: list[int]) -> np.ndarray:
-        if faulty := [(self.faults[index].row, index) for index in picked if index in self.faults]:
-            row, index = min(faulty)
-            name = self._name(index)
-            column = repr(name) if self.names else name
-            raise DataError(
-                f"{self.source}, row {row}, column {column}: {self.faults[index].complaint}.",
-                hint=f"Mend the cell, delete the row, or choose other columns: FILE:-{name} is all but this one.",
-            )
+        self._refuse_faults(picked, choice)
         side_by_side = picked == list(range(picked[0], picked[-1] + 1))
         values = self.values[:, picked[0] : picked[-1] + 1] if side_by_side else self.values[:, picked]
         self._refuse_summary_row(values)
-        return values
+        return Columns(values, [self._name(index) for index in picked]) if self.names else values
+
+    def _refuse_faults(self, picked: list[int], choice: str | None) -> None:
+        faulty = [index for index in picked if index in self.faults]
+        if not faulty:
+            return
+        first = min(faulty, key=lambda index: self.faults[index].row)
+        hint = "Mend the cell or delete the row."
+        if others := [self._name(index) for index in faulty if index != first]:
+            hint += f" Text or empty cells are also in {listing(others)}."
+        if len(faulty) < len(picked) and len(faulty) <= NAMES_SHOWN and (choice or "-").startswith("-"):
+            names = [self._name(index) if "," not in self._name(index) else str(index + 1) for index in faulty]
+            rest = (f"{choice}," if choice else "-") + ",".join(names)
+            hint += f" To read the other columns, write FILE:{shlex.quote(rest)}"
+        column = repr(self._name(first)) if self.names else self._name(first)
+        row, complaint = self.faults[first]
+        raise DataError(f"{self.source}, row {row}, column {column}: {complaint}.", hint=hint)
 
     def data_columns(self) -> list[int]:
         """All columns but blank margins and the unnamed row labels that pandas and R write first."""
@@ -142,7 +148,7 @@ class Table:
         if self.names:
             return f"Its columns are {listing(self.names)}."
         return (
-            f"It has no header, so its columns go by position: 1 to {self.values.shape[1]}, or last. "
+            f"It is read with no header, so its columns go by position: 1 to {self.values.shape[1]}, or last. "
             "If its first row does hold names, pass --header."
         )
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterable
 from typing import TypeAlias
 from xml.etree import ElementTree
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from karush.printable import printable
+
 _BREAKS = frozenset("+\N{MINUS SIGN}=\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN OR EQUAL TO}")
 
 
@@ -25,10 +25,6 @@ def joined(content: Content) -> Html:
     if isinstance(content, str):
         return Html(html.escape(printable(content)))
     return Html("".join(map(joined, content)))
-
-
-def printable(text: str) -> str:
-    return _CONTROL_CHARACTERS.sub("?", text)
 
 
 def tag(name: str, *content: Content, kind: str = "", **attributes: str) -> Html:

@@ -17,7 +17,7 @@ from karush.report import results, working
 from karush.report.figures import figures
 from karush.report.markup import Content, Html, joined, maths, table, tag
 from karush.solution import WITHOUT_SOLUTION, Solution
-from karush.terminal import number
+from karush.tables import VALUES_IN_A_LINE, in_a_line, number
 
 LONGEST_TITLE = 70
 HEAD = Html(
@@ -79,8 +79,8 @@ def _data(solution: Solution) -> Content:
 def _described(value: Any) -> str:
     if not np.ndim(value):
         return number(value)
-    if isinstance(value, np.ndarray) and value.ndim == 1 and len(value) <= results.VALUES_IN_A_LINE:
-        return ", ".join(map(number, value))
+    if isinstance(value, np.ndarray) and value.ndim == 1 and len(value) <= VALUES_IN_A_LINE:
+        return in_a_line(value)
     size = " \N{MULTIPLICATION SIGN} ".join(f"{length:,}" for length in value.shape)
     if scipy.sparse.issparse(value):
         return f"{size} sparse matrix with {value.nnz:,} entries"
