@@ -10,6 +10,7 @@ import numpy as np
 
 from karush.backends.conic.attempt import Attempt
 from karush.backends.conic.formulation import Formulation, NoConeForm
+from karush.backends.conic.presolve import far_limits_from
 from karush.backends.conic.problem import Entries
 from karush.backends.conic.scaling import Scaling
 from karush.backends.conic.sequential import solve_by_models
@@ -42,11 +43,15 @@ def solve(program: Program, run: Run) -> str | None:
 def solve_cone_form(program: Program, run: Run, settles: Method) -> str | None:
     """Runs a method on the cone form; or, if a smooth function has none, on a sequence of quadratic models."""
     with np.errstate(all="ignore"):
-        try:
-            formulation = Formulation(program)
-        except NoConeForm:
-            return solve_by_models(program, run, lambda model, tol: _minimise(model, tol, run, settles))
-        return None if settles(formulation, run) else "it made no more progress"
+        # A limit such as 1e20 would swamp the rest of the data. It comes back if the certificate misses it.
+        for farthest in sorted({far_limits_from(program), np.inf}):
+            try:
+                formulation = Formulation(program, farthest)
+            except NoConeForm:
+                return solve_by_models(program, run, lambda model, tol: _minimise(model, tol, run, settles))
+            if settles(formulation, run):
+                return None
+    return "it made no more progress"
 
 
 def _settles(formulation: Formulation, run: Run) -> bool:
@@ -62,7 +67,7 @@ def _settles(formulation: Formulation, run: Run) -> bool:
     for _ in range(MOST_RESCALINGS):
         if (sizes := attempt.sizes()) is None:
             break
-        formulation = Formulation(program, sizes)
+        formulation = Formulation(program, formulation.farthest, sizes)
         attempt = Attempt(formulation, Scaling(formulation.problem, keep_units=True), run)
         if attempt.settles():
             return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import isqrt
 
 import numpy as np
@@ -10,7 +11,7 @@ from karush.backends.conic.builder import Builder
 from karush.backends.conic.compress import Compressed, is_compressible
 from karush.backends.conic.cones.semidefinite import unpack
 from karush.backends.conic.expression import Expression, concatenate
-from karush.backends.conic.presolve import Objective, Reduction
+from karush.backends.conic.presolve import Objective, Reduction, is_limit
 from karush.backends.conic.problem import BYTES_PER_ENTRY, Entries
 from karush.backends.memory import require_memory
 from karush.backends.program import Candidate, Constraint, Program, Quadratic, Term
@@ -22,8 +23,12 @@ class NoConeForm(Exception):
 
 
 class Formulation:
-    def __init__(self, program: Program, sizes: Array | None = None) -> None:
-        """`sizes` are those of the cone program's variables, where an earlier attempt has shown them."""
+    def __init__(self, program: Program, farthest: float = np.inf, sizes: Array | None = None) -> None:
+        """Linear limits at `farthest` or beyond are left out.
+
+        `sizes` are those of the cone program's variables, where an earlier attempt has shown them.
+        """
+        self.farthest = farthest
         self.program, self.cones = program, Builder([block.stop - block.start for block in program.blocks])
         self.arguments: dict[Term, Array] = {}  # the symbols of each term's argument
         self.compressed: dict[Term, Compressed] = {}
@@ -36,7 +41,7 @@ class Formulation:
         self.rows = {constraint: self._add_constraint(constraint) for constraint in program.constraints}
         fixed = program.lower == program.upper
         for sign, bound in ((1.0, program.lower), (-1.0, program.upper)):
-            if len(held := np.flatnonzero(np.isfinite(bound) & ~fixed)):
+            if len(held := np.flatnonzero((-sign * bound < farthest) & ~fixed)):
                 self.cones.nonnegative(sign * (Expression.of_symbols(held) - bound[held]))
         fixed = np.flatnonzero(fixed)
         objective = Objective(self.costs, self.forms, program.constant)
@@ -101,7 +106,10 @@ class Formulation:
             self.forms.append((root.symbols[0], root.symbols[0], root.weights[0] ** 2))
 
     def _add_constraint(self, constraint: Constraint) -> Array:
-        side, is_simple = self.cones.argument(constraint.affine)
+        affine = constraint.affine
+        if is_limit(constraint):
+            affine = replace(affine, offset=np.where(-affine.offset < self.farthest, affine.offset, -np.inf))
+        side, is_simple = self.cones.argument(affine)
         if constraint.kind == "equality":
             return self.cones.zero(-side)
         if constraint.kind == "semidefinite":

@@ -9,10 +9,27 @@ import numpy as np
 from karush.backends.conic.builder import Builder
 from karush.backends.conic.expression import Expression
 from karush.backends.conic.problem import Batch, ConeProgram, Entries, Kind
+from karush.backends.program import Constraint, Program
 from karush.function import Array
 
 # What is left of a row's constant once fixed variables are taken out counts as zero below this share of its terms.
 CANCELLED = 1e-13
+# People write "no limit" as a number at least this large, which is at least this many times their other constants.
+NO_LIMIT, APART = 1e8, 1e4
+
+
+def is_limit(constraint: Constraint) -> bool:
+    return constraint.kind == "inequality" and not constraint.terms
+
+
+def far_limits_from(program: Program) -> float:
+    """The distance from which linear limits seem to mean no limit; infinite if there are none so far out."""
+    limits = [c.affine.offset for c in program.constraints if is_limit(c)]
+    rooms = np.concatenate([-program.lower, program.upper, *(-offset for offset in limits)])
+    others = [term.argument.offset for term in program.all_terms] + [q.argument.offset for q in program.quadratics]
+    others += [rooms[rooms < NO_LIMIT], *(c.affine.offset for c in program.constraints if not is_limit(c))]
+    distance = max(NO_LIMIT, APART * np.abs(np.concatenate(others)).max(initial=0.0))
+    return distance if np.isfinite(rooms[rooms >= distance]).any() else np.inf
 
 
 class Objective(NamedTuple):

@@ -74,6 +74,14 @@ def test_a_degenerate_sparse_program_with_a_planted_solution(curved):
     assert solve(text, A=A, b=A @ x, c=c).value == pytest.approx(c @ x + curved * x @ x / 2, rel=1e-7)
 
 
+@pytest.mark.parametrize("far", [1e10, 1e20, 1e30])
+def test_a_far_limit_changes_nothing_unless_it_binds(far):
+    text = "variable x[3] in [0, far]\nminimize c' x s.t. x_1 - x_2 = 1, x_3 >= 2, sum(x) <= 10 far"
+    assert solve(text, far=far, c=[1, -1, 1]).value == pytest.approx(3)
+    assert solve(text, far=far, c=[1, -1, -1]).value == pytest.approx(-far)
+    solve(text + ", x_2 - x_1 >= 1", "infeasible", far=far, c=[1, -1, 1])
+
+
 def cycle_laplacian(order):
     return 2 * np.eye(order) - np.roll(np.eye(order), 1, 0) - np.roll(np.eye(order), -1, 0)
 
