@@ -104,6 +104,10 @@ def _uncentred(outcome: Outcome, centring: Centring) -> Outcome:
 def _solve(program: Program, request: Request) -> Outcome:
     """The outcome of the back ends, with a second look at one that is unfinished or very far out."""
     outcome, certifier, may_go_on = _run_routes(program, request)
+    if may_go_on and outcome.status == "unfinished" and certifier.unbounded(outcome.verdict.candidate.x):
+        outcome = replace(outcome, status="unbounded", direction=certifier.descent)
+    if outcome.status == "unbounded":
+        return _with_feasible_point(outcome, certifier, request)
     if may_go_on and outcome.status == "unfinished" and outcome.verdict.certificate.primal > certifier.tol:
         # An objective that pulls the iterates away can hide a conflict.
         found = _run_routes(_feasibility_program(program, keeps_domains=False), _inner(request, certifier))[0]
@@ -226,7 +230,7 @@ def _conclude(certifier: Certifier, request: Request, backend: str, history: lis
             certifier.infeasible(thinner)
         return replace(outcome, status="infeasible", conflict=certifier.conflict)
     if certifier.descent is not None:
-        return _with_feasible_point(replace(outcome, direction=certifier.descent), certifier, request)
+        return replace(outcome, status="unbounded", direction=certifier.descent)
     primal, dual, gap, tol = certifier.best.certificate
     return replace(
         outcome,
@@ -238,13 +242,14 @@ def _conclude(certifier: Certifier, request: Request, backend: str, history: lis
 def _with_feasible_point(outcome: Outcome, certifier: Certifier, request: Request) -> Outcome:
     """A direction of descent shows a model to be unbounded only if the model has a point to start from."""
     # Far along the ray every residual is small beside its terms, so the back end's own iterates prove nothing.
-    found = _solve(_feasibility_program(certifier.program, keeps_domains=True), _inner(request, certifier))
+    found = _run_routes(_feasibility_program(certifier.program, keeps_domains=True), _inner(request, certifier))[0]
     if found.conflict:
-        return replace(outcome, status="infeasible", conflict=found.conflict, direction=None)
+        return replace(outcome, status="infeasible", conflict=found.conflict, direction=None, fading=None)
     certifier.optimal(Candidate(found.verdict.candidate.x))
     if found.status == "optimal" and certifier.last is not None:
         return replace(outcome, status="unbounded", verdict=certifier.last)
-    return replace(outcome, message="The model is unbounded or infeasible: no feasible point was found to tell which.")
+    message = "The model is unbounded or infeasible: no feasible point was found to tell which."
+    return replace(outcome, status="unfinished", message=message, fading=None)
 
 
 def _feasibility_program(program: Program, keeps_domains: bool) -> Program:

@@ -112,7 +112,7 @@ STATUSES = {
     "unattained": [
         "variable x, y; minimize x s.t. [x, 1; 1, y] >> 0",
         "variable x, y; minimize x + 1 s.t. geo_mean([x; y]) >= 1",
-        "variable x, y; minimize x s.t. ||[2; x - y]|| <= x + y",
+        "variable x[2], y; minimize exp(max(x - 1)) + y^2 + (y - 1)^2",
         "variable x, y; minimize ||[x; y]|| - x s.t. y = 1",
         "variable y > 0, x; minimize x^2 / y s.t. x >= 1",
         "variable x[2]; minimize exp(max(x))",
@@ -122,6 +122,7 @@ STATUSES = {
 }
 # No ray proves these, or double precision barely can, so `unfinished` is right too.
 WITHOUT_PROOF = [
+    ("variable x, y; minimize x s.t. ||[2; x - y]|| <= x + y", "unattained"),
     ("variable x[14]; minimize x[14] s.t. x[1] >= 1, x[2:14] >= 10 x[1:13]", "optimal"),
     ("variable x[2]; minimize softplus(-sum(log(x)))", "unattained"),
     ("variable x, y; minimize -x s.t. x^2 <= y", "unbounded"),

@@ -16,12 +16,14 @@ from karush.backends.program import Program, Term
 from karush.compiler.certificate.optimality import Verdict
 from karush.compiler.certificate.point import by_group
 from karush.compiler.certificate.rays import RAY_TOL, Recession
-from karush.compiler.certificate.scales import Scales
+from karush.compiler.certificate.scales import ROUNDING, Scales
 from karush.function import Array
 
 # A group may be running off if its slope is this near to its final one.
 SATURATED = 1e-4
 NEGLIGIBLE = 1e-7
+# An entry with this share of the largest is guessed to be running off with it.
+BULK = 0.2
 # Past this many unknowns only the cheap guesses are tried.
 SEARCH_LIMIT = 2000
 SEARCH_SECONDS = 10.0
@@ -68,6 +70,8 @@ class Search:
         self.free = ~(np.isfinite(program.lower) & np.isfinite(program.upper))
         for term in program.terms:
             self._pin(term)
+        if program.constraints:
+            self._pin_budgets()
 
     def _pin(self, term: Term) -> None:
         """A regulariser holds its own block in place."""
@@ -78,12 +82,32 @@ class Search:
                 grows = all((term.function.value(sign * probe) > 0).all() for sign in (1, -1))
                 self.free[place] &= ~(grows & (part.values != 0))
 
+    def _pin_budgets(self) -> None:
+        """A row such as sum(x) <= 1 holds its entries in place, if none of them can move the other way."""
+        program = self.program
+        way = 1.0 * np.isfinite(program.lower) - np.isfinite(program.upper)
+        for term in program.terms:
+            if term.width == 1 and term.function.has_domain and len(term.argument.matrix.parts) == 1:
+                ((place, part),) = term.argument.matrix.parts
+                if isinstance(part, Diagonal):
+                    rises, falls = (np.abs(term.function.recession(np.array([[s]]))[0][:, 0]) for s in (1.0, -1.0))
+                    way[place] = np.where(way[place] == 0, (rises - falls) * np.sign(part.values), way[place])
+        for constraint in program.constraints if way.any() else ():
+            if constraint.kind != "semidefinite" and not constraint.terms:
+                matrix = constraint.affine.matrix
+                drift = matrix @ (way * self.free)
+                drift = np.abs(drift) if constraint.kind == "equality" else drift
+                is_budget = drift >= (1 - ROUNDING) * matrix.magnitude(1.0 * self.free)
+                self.free &= matrix.T.magnitude(1.0 * is_budget) == 0
+
     def run(self) -> Escape | None:
         if not self.free.any() or self.verdict.certificate.primal > self.verdict.certificate.tol:
             return None
         self._weigh_constraints()
         x = np.where(self.free, self.verdict.candidate.x, 0.0)
         if not self.is_settled and (found := self._checked(x)):
+            return found
+        if found := self._checked(self._bulk_of(x)):
             return found
         rows = self._rows()
         if not any((block.fading & (block.side != 0)).any() for block in rows):
@@ -93,6 +117,19 @@ class Search:
             return None if direction is None else self._checked(direction)
         held = sum((block.matrix.T.magnitude(1.0 * (block.side == 0)) for block in rows), np.zeros(len(x)))
         return self._checked(np.where(held == 0, x, 0.0))
+
+    def _bulk_of(self, x: Array) -> Array:
+        """The largest entries, with each stand-in at its function's final slope: a guess that passes through any nesting."""
+        epigraphs = [constraint for constraint in self.program.constraints if constraint.epigraph]
+        if not epigraphs:
+            return np.zeros(len(x))
+        levels = self.scales.levels_of(x)
+        direction = np.where(levels >= BULK * levels.max(), x, 0.0)
+        for constraint in epigraphs:
+            (term,) = constraint.terms
+            moved = (term.argument.matrix @ direction).reshape(term.groups, -1)
+            direction[constraint.epigraph] = term.function.recession(moved)[1]
+        return direction
 
     def _weigh_constraints(self) -> None:
         """A constraint's terms count as the objective's in the rows whose multipliers carry the linear cost."""
@@ -127,19 +164,24 @@ class Search:
             is_open = ((slopes.ravel() <= SATURATED) | (not self.is_settled)) & ~is_top
             return Rows(matrix, -1.0 * is_open, fading, np.repeat(weight, term.width) * is_top, top)
         ends = []
-        for sign in (1.0, -1.0):
-            nearest, final = function.recession(np.full((term.groups, 1), sign))
+        for sign in (1.0, -1.0):  # one group stands for all, unless the function's settings differ by group
+            nearest, final = function.recession(np.array([[sign]]))
             ends.append(np.where((nearest[:, 0] == sign) & (in_objective | (final <= 0)), final, np.inf))
-        excesses = np.array([ends[0] - slopes[:, 0], ends[1] + slopes[:, 0]])
-        side, excess = np.where(excesses[0] <= excesses[1], 1.0, -1.0), excesses.min(axis=0)
+        rising, falling = ends[0] - slopes[:, 0], ends[1] + slopes[:, 0]
+        side, excess = 2.0 * (rising <= falling) - 1, np.minimum(rising, falling)
         is_open = np.isfinite(excess)
         if self.is_settled and in_objective and term.groups > 1:
-            span = np.where(np.isfinite(ends[0] + ends[1]), ends[0] + ends[1], np.abs(slopes).max())
-            # Where there is one final slope, all groups may be running off together, and leave no span to compare with.
-            total = np.abs(weight * slopes[:, 0]) @ np.abs(term.at(self.verdict.candidate.x)[:, 0])
-            is_open &= (excess <= SATURATED * span) | (total <= SATURATED * abs(self.verdict.value))
+            span = ends[0] + ends[1]
+            is_open &= (
+                (excess <= SATURATED * span) if np.isfinite(span).all() else self._is_slight(term, slopes, excess)
+            )
         final = np.where(is_open, np.where(side > 0, ends[0], -ends[1]), 0.0)
         return Rows(matrix, side * is_open, fading, weight * final if in_objective else None)
+
+    def _is_slight(self, term: Term, slopes: Array, excess: Array) -> Array:
+        """With one final slope, all groups may be running off together, and leave no span to compare with."""
+        total = np.abs(term.weight * slopes[:, 0]) @ np.abs(term.at(self.verdict.candidate.x)[:, 0])
+        return (excess <= SATURATED * np.abs(slopes).max()) | (total <= SATURATED * abs(self.verdict.value))
 
     def _by_linear_program(self, rows: list[Rows]) -> Array | None:
         basis = self._unheld_directions(rows)

@@ -52,9 +52,11 @@ def relative_excess(constraint: Constraint, g: Array, sizes: Array) -> float:
         return worst(excess(constraint, g), sizes)
     # Each row and column has units of its own, or one large diagonal entry would excuse all the others.
     sizes = as_symmetric(sizes)
-    roots = np.sqrt(sizes.diagonal())
-    balance = _quotient(np.ones(len(roots)), roots)
-    if not balance.all() and as_symmetric(g)[balance == 0].any():
+    diagonal = sizes.diagonal()
+    # Beside a diagonal entry that is always zero, the rest of the row must be as good as zero.
+    stand_ins = np.sqrt(ROUNDING) * (sizes**2 * _quotient(1.0, diagonal)).max(axis=1)
+    balance = _quotient(1.0, np.sqrt(np.where(diagonal > 0, diagonal, stand_ins)))
+    if as_symmetric(g)[balance == 0].any():
         return np.inf
     balance = np.outer(balance, balance)
     return worst(excess(constraint, g * balance.ravel()), np.linalg.norm(np.minimum(sizes * balance, 1.0)))
