@@ -175,7 +175,7 @@ def _exit_code(solution: "Solution", explain: bool) -> int:
         return SOLVED
     if explain:
         print_notice(solution.status, solution.message)
-    return NOT_SOLVED
+    return INTERRUPTED if "it was interrupted" in solution.message else NOT_SOLVED
 
 
 def _respelt(error: KarushError) -> str:

@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -131,6 +132,16 @@ def test_stopped_run_leaves_no_traceback_and_no_file(stop, code, monkeypatch):
     run = karush(*SOLVE, "--out", "s.json")
     assert run.code == code and "Traceback" not in run.err
     assert [path.name for path in Path().iterdir()] == ["ball.cvx"]
+
+
+def test_interrupted_solve_keeps_its_best_point(monkeypatch):
+    def press_ctrl_c(step):
+        if step.iteration == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("karush.notices.progress", lambda: nullcontext(press_ctrl_c))
+    run = karush("solve", SLOW, "--backend", "gradient", "--out", "s.json")
+    assert run.code == 130 and load_solution("s.json").status == "unfinished"
 
 
 @pytest.mark.parametrize("command, word", [("check", "convex"), ("kkt", "ball"), ("dual", "maximize"), ("derive", "x")])

@@ -25,7 +25,9 @@ NAMES = np.array(["oak", "ash", "elm"])[CODES]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("estimator", [ConvexRegressor(str(RIDGE), lam=0.01), ConvexClassifier(str(LOGISTIC), lam=1.0)])
+@pytest.mark.parametrize(
+    "estimator", [ConvexRegressor(str(RIDGE), lam=0.01), LogOddsClassifier(str(LOGISTIC), lam=1.0)]
+)
 def test_scikit_learn_accepts_them(estimator):
     results = check_estimator(estimator)
     assert sum(result["status"] == "passed" for result in results) > 45
