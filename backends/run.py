@@ -129,8 +129,8 @@ class Run:
             raise Stopped(f"it reached the limit of {self.settings.max_iter} iterations")
         self.check_clock()
 
-    def check_clock(self) -> None:
-        if self.settings.seconds_left < 0:
+    def check_clock(self, seconds_needed: float = 0.0) -> None:
+        if self.settings.seconds_left < seconds_needed:
             raise Stopped("it reached the time limit")
 
     def error_of(self, candidate: Candidate) -> float:
