@@ -23,7 +23,7 @@ from karush.compiler.calculus import gradient, hessian
 from karush.compiler.ordering import in_cheap_order
 from karush.dsl import runtime
 from karush.dsl.algebra import Add, Div, Neg, spread
-from karush.dsl.arrays import Block, Diag, Eye, Kron
+from karush.dsl.arrays import Block, Diag, Eye, Index, Kron, Range, as_dim
 from karush.dsl.nodes import Dim, Leaf, Node, Number, Size, Symbol, walk
 from karush.dsl.printing import to_text
 from karush.dsl.problem import Declaration, Problem
@@ -36,7 +36,8 @@ _RESERVED = {*keyword.kwlist, *dir(builtins), *vars(runtime), "objective", "grad
 _IMPORTS = {"Any": "from typing import Any\n", "np": "import numpy as np"}
 
 
-def emit_module(problem: Problem) -> str:
+def emit_module(problem: Problem, written: Problem | None = None) -> str:
+    """`written` is the model for the opening comment, if `problem` is a rewriting of it."""
     names = _Names(problem)
     variables, objective = [declared.symbol for declared in problem.variables], problem.objective
     slopes = {x.label: gradient(objective, x, problem) for x in variables}
@@ -53,7 +54,7 @@ def emit_module(problem: Problem) -> str:
         _function("constraints", "Each is <= 0, = 0 or << 0 (negative semidefinite) where it holds.", gaps, names),
     ]
     code = "\n\n\n".join([*functions, *_helpers_for("\n".join(functions))])
-    return f"{_comment(to_text(problem))}\n\n{_imports(code)}\n\n\n{code}\n"
+    return f"{_comment(to_text(written or problem))}\n\n{_imports(code)}\n\n\n{code}\n"
 
 
 def _difference(left: Node, right: Node) -> Node:
@@ -171,10 +172,22 @@ def _filled(template: str, arguments: Sequence[str], whole: Sequence[bool] = ())
 def _recipe(node: Node) -> tuple[str, tuple[Node, ...]]:
     """A node's template and arguments, with a + (-b) as a - b."""
     if not isinstance(node, Add):
-        return node.numpy(), node.args
+        return _slice(node) or (node.numpy(), node.args)
     negated = [k > 0 and isinstance(arg, Neg) for k, arg in enumerate(node.args)]
     template = "{0}" + "".join(f" {'-' if minus else '+'} {{{k}}}" for k, minus in enumerate(negated) if k)
     return template, tuple(arg.args[0] if minus else arg for arg, minus in zip(node.args, negated))
+
+
+def _slice(node: Node) -> tuple[str, tuple[Node, ...]] | None:
+    """x[2:n] in Python's own notation, where the ends are numbers and sizes."""
+    if not isinstance(node, Index) or not isinstance(node.args[0], Symbol):
+        return None
+    runs = node.args[1:]
+    if not all(isinstance(run, Range) for run in runs) or any(isinstance(part, Symbol) for part in walk(*runs)):
+        return None
+    ends = [Size(dim) for run in runs for dim in (as_dim(run.args[0]) - 1, as_dim(run.args[1]))]
+    cuts = (":" if node.is_whole(axis) else f"{{{2 * axis + 1}}}:{{{2 * axis + 2}}}" for axis in range(len(runs)))
+    return f"{{0}}[{', '.join(cuts)}]", (node.args[0], *ends)
 
 
 class _Body:
@@ -187,7 +200,7 @@ class _Body:
         self.arguments: dict[str, None] = {}
         self.sizes: dict[str, None] = {}
         self.lets = {value: names.safe[name] for name, value in names.problem.lets}
-        self.uses: Counter[Node] = Counter()
+        self.roots, self.uses = roots, Counter[Node]()
         for root in roots:
             self._count(root, 1)
 
@@ -244,7 +257,7 @@ class _Body:
         whole = [isinstance(arg, Size) or source.isdigit() for arg, source in zip(args, sources)]
         source = _filled(template, sources, whole)
         is_short = re.fullmatch(r"-?\w+(\.T)?", source)
-        is_long = len(source) > LONGEST_EXPRESSION and len(sources) > 1
+        is_long = len(source) > LONGEST_EXPRESSION and len(sources) > 1 and node not in self.roots
         if node not in self.lets and (is_short or not (self.uses[node] > 1 or is_long)):
             return source
         name = self.lets.get(node) or _unused(f"t{len(self.lines) + 1}", self.names.safe.values())

@@ -48,12 +48,22 @@ def matrix_of(expression: Node, direction: Symbol) -> Node:
             rest, stand_in, shared = factors
             outer = matrix_of(rest, stand_in)
             return _compose(outer, matrix(shared)) if node.shape else matrix(shared).T @ outer
+        if isinstance(node, Stack) and len(moving) == 1 and _is_slice(part := node.args[moving[0]], direction):
+            run = node.pullback(moving[0], node).args[1]
+            return Index(_eye(node.shape[0]), Range(1, Size(node.shape[0])), run) @ matrix(part)
         if isinstance(node, Stack):
             rows = [matrix(part) if part.shape else matrix(part).T for part in node.args]
             return Block(*rows, widths=(1,) * len(rows))
         return _total([_through(node, index, matrix) for index in moving])
 
     return matrix(expression)
+
+
+def _is_slice(node: Node, direction: Symbol) -> bool:
+    """Whether it is a run of the direction's entries, times scalars."""
+    if isinstance(node, Neg | Mul) and not any(scale.shape for scale in node.args[:-1]):
+        return _is_slice(node.args[-1], direction)
+    return isinstance(node, Index) and node.rank == 1 and node.args[0] == direction
 
 
 def _total(parts: list[Node]) -> Node:
@@ -108,6 +118,11 @@ def _through(node: Node, index: int, matrix: Matrices) -> Node:
             return _compose(Diag(_flat(factor)), inner) if factor.shape else factor * inner
         case Index() | Diff() if arg.rank == 1:
             return Diff(inner) if isinstance(node, Diff) else _rows(inner, node.args[1])
+        case Index() if all(isinstance(run, Range) for run in node.args[1:]):
+            return _compose(_picker(node), inner)
+        case Block() if arg.rank == 2:
+            picker = _picker(node.pullback(index, node))
+            return _compose(Kron(*(each if isinstance(each, Eye) else each.T for each in picker.args)), inner)
         case Vec() | Reshape() if _count(node) == _count(arg):
             return inner
         case Transpose():
@@ -120,6 +135,13 @@ def _through(node: Node, index: int, matrix: Matrices) -> Node:
     if isinstance(node, Rearrangement):
         return _rearranged(node, index, inner)
     return _compose(_own_matrix(node, index), inner)
+
+
+def _picker(block: Node) -> Node:
+    """The matrix of taking a submatrix."""
+    assert isinstance(block, Index)
+    eyes = map(_eye, block.args[0].shape)
+    return Kron(*[eye if block.is_whole(k) else _rows(eye, block.args[k + 1]) for k, eye in enumerate(eyes)][::-1])
 
 
 def _own_matrix(node: Node, index: int) -> Node:

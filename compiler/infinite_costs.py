@@ -1,6 +1,7 @@
 """Infinite costs, as the dual of a model with an infinite bound has them.
 
 In a minimisation, c h(x) with c = +inf and h >= 0 is 0 where h(x) = 0 and +inf elsewhere. So the term is a bound.
+Only a parameter whose declared range is closed at infinity is read in this way, and a dual declares that of the bounds.
 """
 
 from __future__ import annotations
@@ -16,23 +17,54 @@ from karush.compiler.binding.plan import plan_of
 from karush.compiler.binding.shapes import fitted, infer_sizes
 from karush.compiler.convexity import ModelFacts
 from karush.compiler.evaluate import Evaluator
-from karush.compiler.rewriting.forms import added, parameters_in, weighted, weighted_terms
+from karush.compiler.rewriting.forms import added, is_affine, parameters_in, weighted, weighted_terms
 from karush.compiler.simplify import Simplifier
 from karush.compiler.simplify.terms import build
-from karush.dsl.algebra import Dot, Sum, spread
-from karush.dsl.nodes import Node, Symbol
+from karush.dsl.algebra import Div, Dot, Mul, Neg, Sum, spread
+from karush.dsl.arrays import Index
+from karush.dsl.atoms import Abs, AbsPower, Power, PowerPerspective
+from karush.dsl.nodes import Node, Number, Symbol, substitute, transform, walk
 from karush.dsl.problem import Constraint, Declaration, Problem
 from karush.dsl.properties import Sign
+
+
+def with_infinite_ends(problem: Problem, costs: Node) -> tuple[Declaration, ...]:
+    """The parameters, with each bound that is also in `costs` declared to reach the infinity that lifts it."""
+    limits = [each.sides for each in problem.all_constraints if each.comparison in ("<=", ">=")]
+    uses = {use for below, above in limits for use in (*_uses(below, -1), *_uses(above, 1))}
+    bounds = plan_of(problem).bounds & _names(costs)
+
+    def declared(each: Declaration) -> Declaration:
+        ends = {end for node, end in uses if each.symbol in (node, *node.args[:1]) and (node, -end) not in uses}
+        if each.symbol.label not in bounds or each.choices or each.structure:
+            return each
+        return replace(each, reaches_minus_inf=-1 in ends and not each.lower, reaches_inf=1 in ends and not each.upper)
+
+    return tuple(map(declared, problem.parameters))
+
+
+def _uses(node: Node, end: int) -> Iterator[tuple[Node, int]]:
+    """Each parameter or slice of one, with the way (1 or -1) in which it loosens the inequality."""
+    if isinstance(node, Symbol) or (isinstance(node, Index) and isinstance(node.args[0], Symbol)):
+        yield node, end
+        return
+    is_negative = isinstance(node, Mul) and any(isinstance(arg, Number) and arg.value < 0 for arg in node.args)
+    for arg in node.args:
+        yield from _uses(arg, -end if isinstance(node, Neg) or is_negative else end)
+
+
+def _is_infinite_as_declared(declared: Declaration, value: Any) -> bool:
+    if not isinstance(value, np.ndarray | float) or np.isfinite(value).all():
+        return False
+    allowed = (np.isposinf(value) & declared.reaches_inf) | (np.isneginf(value) & declared.reaches_minus_inf)
+    return bool((np.isfinite(value) | allowed).all())
 
 
 def with_finite_costs(problem: Problem, arrays: Mapping[str, Any]) -> tuple[Problem, dict[str, Any]] | None:
     """The same model with each infinite cost turned into a bound, and its data. None if that does not apply."""
     plan = plan_of(problem)
-    infinite = {
-        name
-        for name, value in arrays.items()
-        if isinstance(value, np.ndarray | float) and np.isinf(value).any() and not np.isnan(value).any()
-    } & _names(problem.objective)
+    costs = _names(problem.objective) & arrays.keys()
+    infinite = {name for name in costs if _is_infinite_as_declared(plan.parameters[name], arrays[name])}
     if not infinite or not plan.required <= arrays.keys():
         return None
     values = {name: fitted(each.symbol, arrays[name]) for name, each in plan.parameters.items() if name in arrays}
@@ -55,13 +87,42 @@ def with_finite_costs(problem: Problem, arrays: Mapping[str, Any]) -> tuple[Prob
         data |= {finite: np.where(np.isinf(prices), 0.0, prices)[()], cap: np.where(np.isinf(prices), 0.0, np.inf)[()]}
         terms.append(Dot(finite, amount))
         bounds.append(Constraint(amount, "<=", cap, cap.label))
-    rewritten = replace(
-        problem,
-        objective=added(terms) if problem.sense == "minimize" else -added(terms),
-        parameters=(*problem.parameters, *map(Declaration, data)),
-        constraints=(*problem.constraints, *bounds),
-    )
+    rewritten = replace(_with_costs(problem, terms, bounds), parameters=(*problem.parameters, *map(Declaration, data)))
     return rewritten, {**arrays, **{symbol.label: value for symbol, value in data.items()}}
+
+
+def with_finite_exponents(problem: Problem, evaluate: Evaluator) -> Problem | None:
+    """The dual of |w|^p at p = 1: the cost (p - 1) |z|^(p / (p - 1)) tends to the bound |z| <= 1."""
+    terms, bounds = [], list[Constraint]()
+    for weight, part in weighted_terms(problem.minimand):
+        term = transform(weighted(weight, part), _as_abs_power)
+        for power in [node for node in walk(term) if _is_vanishing(node, term, evaluate)]:
+            cap = power.args[1] if isinstance(power, PowerPerspective) else Number(1)
+            bounds.append(Constraint(Abs(power.args[0]), "<=", cap, f"infinite_power_{len(bounds) + 1}"))
+            term = substitute(term, {power: spread(Number(0), power.shape)})
+        terms.append(term)
+    return _with_costs(problem, terms, bounds) if bounds else None
+
+
+def _as_abs_power(node: Node) -> Node:
+    is_spelt_out = isinstance(node, Power) and isinstance(node.args[0], Abs)
+    return AbsPower(node.args[0].args[0], node.args[1], span=node.span) if is_spelt_out else node
+
+
+def _is_vanishing(power: Node, term: Node, evaluate: Evaluator) -> bool:
+    """Whether its exponent is infinite by a division by zero, and the term is linear in it and holds the same zero."""
+    if not isinstance(power, AbsPower | PowerPerspective) or power.is_constant:
+        return False
+    exponent = power.args[-1]
+    if not isinstance(exponent, Div) or exponent.shape or exponent.variables or evaluate(exponent) != np.inf:
+        return False
+    around = substitute(term, {power: Symbol("(power)", power.shape, is_variable=True)})
+    return is_affine(around) and exponent.args[1] in set(walk(around))
+
+
+def _with_costs(problem: Problem, terms: list[Node], bounds: list[Constraint]) -> Problem:
+    objective = added(terms) if problem.sense == "minimize" else -added(terms)
+    return replace(problem, objective=objective, constraints=(*problem.constraints, *bounds))
 
 
 def _terms(minimand: Node, infinite: set[str]) -> Iterator[Node]:

@@ -23,6 +23,9 @@ class Declaration:
     structure: Literal["symmetric", "psd", "pd"] | None = None
     default: Node | None = None
     inferred: bool = field(default=False, compare=False)
+    # A parameter's range can be closed at infinity, as in `>= -inf` and `in [0, inf]`. It may then be an infinite cost.
+    reaches_minus_inf: bool = False
+    reaches_inf: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from karush.compiler.convexity.proof import Claim, Proof
 from karush.compiler.convexity.steps import Step
+from karush.dsl.atoms import Norm, Power
 from karush.dsl.atoms.curve import Curve
-from karush.dsl.nodes import Node
+from karush.dsl.nodes import Node, Number, Symbol
 from karush.dsl.printing import latex_words, to_latex, to_text
 from karush.dsl.problem import Constraint, Problem
 from karush.dsl.properties import Curvature
@@ -25,7 +27,19 @@ class Row(NamedTuple):
     is_rewritten: bool = False  # whether it is another spelling of the row above
 
 
+def _abridged(step: Step) -> Step:
+    """||A x - b||^2 is proved as a sum of squares, which no reader needs to be shown."""
+    if not (step.holds and isinstance(step.written, Power) and isinstance(norm := step.written.args[0], Norm)):
+        return step
+    inner = next((each for each in step.walk() if each.written == norm.args[0]), None)
+    if inner is None or inner.curvature is not Curvature.AFFINE or step.curvature is not Curvature.CONVEX:
+        return step
+    kind = "a squared norm" if step.written.args[1] == Number(2) else "a power of a norm"
+    return replace(step, rule=f"{kind} of an affine argument", parts=(inner,), is_rewrite=False)
+
+
 def _rows(step: Step, depth: int, seen: set[Node], is_rewritten: bool = False) -> Iterator[Row]:
+    step = _abridged(step)
     is_repeat = step.written in seen and step.holds
     seen.add(step.written)
     verdict = step.curvature.value if step.holds else f"must be {step.curvature.value}"
@@ -34,7 +48,7 @@ def _rows(step: Step, depth: int, seen: set[Node], is_rewritten: bool = False) -
     if step.is_rewrite and isinstance(step.parts[0].written, Curve):  # it would print as the same expression
         step = step.parts[0]
     for part in () if is_repeat else step.parts:
-        if part.curvature is not Curvature.CONSTANT:
+        if part.curvature is not Curvature.CONSTANT and (step.is_rewrite or not isinstance(part.written, Symbol)):
             yield from _rows(part, depth + (not step.is_rewrite), seen, step.is_rewrite)
 
 

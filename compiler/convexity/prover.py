@@ -15,7 +15,7 @@ from karush.compiler.convexity.steps import Step
 from karush.compiler.rewriting import RULES, Rule, Stage
 from karush.compiler.rewriting.forms import added, is_affine, negated
 from karush.compiler.rewriting.quadratic_forms import is_plain_form
-from karush.dsl.algebra import Bilinear, Div, Linear, Neg, spread
+from karush.dsl.algebra import Add, Bilinear, Div, Linear, Neg, Sum, spread
 from karush.dsl.atoms import Atom
 from karush.dsl.atoms.quadratic import ConvexQuadratic
 from karush.dsl.atoms.settings import ZERO
@@ -157,6 +157,7 @@ class Prover:
         elif isinstance(node, Linear):
             inner = OPPOSITE[wanted] if isinstance(node, Neg) else wanted if node.increasing else AFFINE
             rule = f"the negative of a {inner.value} expression" if isinstance(node, Neg) else ""
+            rule = f"a sum of {wanted.value} terms" if isinstance(node, Add | Sum) else rule
             yield self._descend(
                 node, attempt, rule or f"made of {wanted.value} parts", [inner] * len(node.args), thorough
             )
@@ -188,7 +189,8 @@ class Prover:
             ):
                 attempt = Attempt(self, wanted)
                 if attempt.grant(sign, weight):
-                    rule = f"a {inner.value} expression with non-{word} weights"
+                    kind = "combination" if weight.shape else "multiple"
+                    rule = f"a non-{word} {kind} of a {inner.value} expression"
                     yield self._descend(node, attempt, rule, [inner] * 2, thorough)
         attempt = Attempt(self, wanted)
         step = self._descend(node, attempt, "an affine expression times data", [AFFINE] * 2, False)

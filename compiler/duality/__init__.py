@@ -11,19 +11,21 @@ import numpy as np
 
 from karush.compiler.binding import bind
 from karush.compiler.convexity import Analysis, analyse_with_data
-from karush.compiler.duality.closed_forms import cases, closed_forms, safe_inverse
+from karush.compiler.duality.closed_forms import cases, closed_forms
 from karush.compiler.duality.conditions import stationarity
 from karush.compiler.duality.context import Context, roots_in
 from karush.compiler.duality.document import Derivation, Line, Notation, Section
 from karush.compiler.duality.dual import Dual, dual
+from karush.compiler.duality.dual_function import DualFunction
 from karush.compiler.duality.kkt import KKT, Residuals
-from karush.compiler.duality.lagrangian import DualFunction, Lagrangian
+from karush.compiler.duality.lagrangian import Lagrangian
 from karush.compiler.duality.points import Points
-from karush.compiler.duality.remarks import Rules, recovery_notes, strong_duality
+from karush.compiler.duality.rules import Rules, recovery
+from karush.compiler.duality.strong_duality import strong_duality
 from karush.compiler.evaluate import Evaluator
 from karush.dsl.atoms import AbsPower
 from karush.dsl.atoms.curve import Curve
-from karush.dsl.nodes import Node, substitute, transform, walk
+from karush.dsl.nodes import walk
 from karush.dsl.problem import Problem
 from karush.errors import ConvexityError, DataError
 
@@ -48,9 +50,9 @@ def fitted(analysis: Analysis, data: Mapping[str, Any]) -> Analysis:
     except DataError:
         return analysis
     nodes = list(walk(*roots_in(analysis.problem)))
-    powers = [node for node in nodes if isinstance(node, AbsPower)]
+    exponents = [node.args[1] for node in nodes if isinstance(node, AbsPower)]
     # The conjugate of |x|^p changes its form at p = 1.
-    is_generic = not any(p.is_constant and not p.shape and evaluate(p) == 1 for _, p in (node.args for node in powers))
+    is_generic = not any(p.is_constant and not p.shape and evaluate(p) == 1 for p in exponents)
     # A curve may be a plain power once its exponent is known.
     is_generic = is_generic and not any(isinstance(node, Curve) for node in nodes)
     if is_generic and analysis.is_convex and not analysis.conditions.check(evaluate):
@@ -111,15 +113,4 @@ class Duality:
 
     @cached_property
     def recovery(self) -> Rules:
-        context, (problem, recovered, meanings) = self.context(), self.dual
-        own = {declared.symbol.label for declared in problem.variables}
-        labels = {constraint.label for constraint in problem.constraints if constraint.labelled}
-        formulas, notes = dict(recovered), list[Line]()
-        for x, formula in self.closed_forms.formulas.items():
-            formula = substitute(formula, dict[Node, Node](recovered.items()))
-            if x not in formulas and x.label not in labels and formula.variables <= own:
-                formulas[x] = transform(formula, lambda node: safe_inverse(context, node))
-                if formulas[x] != formula:
-                    notes.append(["Where that matrix is singular, this is the shortest minimiser of the Lagrangian."])
-        notes += recovery_notes(context, formulas, meanings, labels)
-        return Rules("Back to the primal", formulas, notes, context, self._points)
+        return recovery(self.context(), self._points, self.dual, self.closed_forms.formulas)

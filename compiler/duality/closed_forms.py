@@ -38,7 +38,7 @@ def linear_system(context: Context, found: Stationarity, x: Symbol) -> LinearSys
         return None
     if not is_affine(as_data(slope, multipliers)):
         return None
-    terms = context.simplify.expander.terms(matrix_of(slope, x))
+    terms = context.simplify.expander.terms(matrix_of(context.simplify.expander(slope), x))
     if not terms:
         return None
     unit = Term(1 / abs(terms[0].coefficient))
@@ -75,10 +75,9 @@ def _when_invertible(context: Context, matrix: Node) -> Line:
         if needs is None or term.coefficient < 0:
             return ["The inverse exists when the matrix is positive definite."]
         scale = build((Term(factors=scalar.factors),))
-        needs = (
-            needs if Sign.POSITIVE in context.sign(scale) else [scale, POSITIVE, *([" and ", *needs] if needs else [])]
-        )
-        cases.append(needs)
+        if Sign.POSITIVE not in context.sign(scale):
+            needs = [scale, POSITIVE, *([" and ", *needs] if needs else [])]
+        cases += [] if needs in cases else [needs]
     if not all(cases):
         return []
     return ["The inverse exists when ", *[part for case in cases for part in (" or ", *case)][1:], "."]
@@ -91,7 +90,9 @@ def _when_definite(context: Context, matrix: Node) -> list[Part] | None:
     if declared and declared.structure == "psd":
         return [matrix, " is positive definite"]
     if isinstance(matrix, MatMul) and context.simplify(matrix.args[1].T) == matrix.args[0]:
-        return [matrix.args[1], " has full column rank"]
+        factor = matrix.args[1]
+        needs = _when_definite(context, factor)
+        return [factor, " has full column rank"] if needs is None else needs
     return None
 
 

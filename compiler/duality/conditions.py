@@ -7,16 +7,25 @@ s . z = f(z) + f*(s). For ||w||_1 that reads ||s||_inf <= 1 and s' w = ||w||_1.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from karush.compiler.calculus import differentiable
 from karush.compiler.duality.backward import Flow, Weighted, lagrangian_parts, total
 from karush.compiler.duality.conjugation import is_squared_length
 from karush.compiler.duality.context import ONE, SLOPE_LETTERS, ZERO, Context, Multiplier
-from karush.compiler.duality.equations import balanced, isolated, mirrored, tidied, unknowns_first
+from karush.compiler.duality.equations import (
+    balanced,
+    isolated,
+    mirrored,
+    on_both_sides,
+    substitution,
+    tidied,
+    unknowns_first,
+)
 from karush.dsl.algebra import Dot, Neg, spread
-from karush.dsl.atoms import Abs, AbsPower, Atom, Entrywise, Power, Reduction
+from karush.dsl.arrays import Stack
+from karush.dsl.atoms import Abs, AbsPower, Atom, Entrywise, Pos, Power, Reduction
 from karush.dsl.atoms.base import total as summed
 from karush.dsl.atoms.settings import limits
 from karush.dsl.nodes import Node, Symbol, substitute, transform
@@ -54,15 +63,29 @@ def stationarity(context: Context) -> Stationarity:
     flow = Flow(context, lambda node, weight: list(_handed(context, found, node, weight)))
     parts = lagrangian_parts(context.problem.minimand, context.multipliers + context.implied)
     flow.run([(transform(node, differentiable), weight) for node, weight in parts])
-    found.slopes = {x: flow.slope(x) for x in context.variables}
+    found.slopes = {x: context.simplify.plainest(flow.slope(x)) for x in context.variables}
     if len(found.subgradients) == 1 and not context.implied:
         _solve_for(context, found, found.subgradients[0])
     return found
 
 
+def any_kinks(context: Context, node: Node) -> bool:
+    """Whether there is one anywhere in the expression."""
+    inside = node.args[0].args if _is_smoothed(context, node) else node.args
+    return has_kinks(context, node) or any(any_kinks(context, arg) for arg in inside if arg.variables)
+
+
+def _is_smoothed(context: Context, node: Node) -> bool:
+    """A power above 1 takes the kink out of pos(z)."""
+    is_power = isinstance(node, Power | AbsPower) and isinstance(node.args[0], Pos)
+    return is_power and limits(node.args[1], context.facts)[0] > 1
+
+
 def has_kinks(context: Context, node: Node) -> bool:
     """The edge of the domain of x^1.5 counts, since the slope there is finite."""
     if not isinstance(node, Atom) or node.is_constant or node.curvature(context.facts) is Curvature.UNKNOWN:
+        return False
+    if _is_smoothed(context, node):
         return False
     if isinstance(node, Power) and node.domain(context.facts):
         return limits(node.args[1], context.facts)[0] >= 1
@@ -77,17 +100,21 @@ def _handed(context: Context, found: Stationarity, node: Node, weight: Node) -> 
     elif has_kinks(context, node):
         assert isinstance(node, Atom)
         yield from _through_kink(context, found, node, weight)
-    elif (
-        isinstance(node, Entrywise)
-        and not isinstance(node, Power)
-        and len(node.args[0].variables) > 1 >= len(node.args)
-    ):
-        # The slope would otherwise be spelt out in several equations.
-        slope = context.fresh(node.shape, SLOPE_LETTERS)
+    elif _is_smoothed(context, node):
+        hinge = node.args[0]
+        yield hinge.args[0], node.pullback(0, weight)
+    elif _has_repeated_slope(node):
+        slope = context.fresh(node.args[0].shape, SLOPE_LETTERS)
         found.definitions[slope] = context.simplify(node.pullback(0, spread(ONE, node.shape)))
-        yield node.args[0], weight * slope
+        yield node.args[0], (node.repeated(weight) if isinstance(node, Reduction) else weight) * slope
     else:
         yield from ((arg, node.pullback(index, weight)) for index, arg in enumerate(node.args) if arg.variables)
+
+
+def _has_repeated_slope(node: Node) -> bool:
+    """Whether its slope would be spelt out for several variables, or for several entries, unless it had a name."""
+    is_unary = isinstance(node, Entrywise | Reduction) and len(node.args) == 1
+    return is_unary and (len(node.variables) > 1 or isinstance(node.args[0], Stack))
 
 
 def _through_kink(context: Context, found: Stationarity, atom: Atom, weight: Node) -> Iterator[Weighted]:
@@ -111,9 +138,7 @@ def _through_kink(context: Context, found: Stationarity, atom: Atom, weight: Nod
     found.subgradients += [s for s in (*slopes, *names.values()) if isinstance(s, Symbol)]
     paired = total([Dot(slope, z) for z, slope in moving])
     height = summed(inside * atom) + side * substitute(conjugate.value, names)
-    domain = (
-        Constraint(substitute(c.lhs, names), c.comparison, substitute(c.rhs, names)) for c in conjugate.constraints
-    )
+    domain = (on_both_sides(lambda side: substitute(side, names), c) for c in conjugate.constraints)
     touching = Constraint(context.simplify(paired), "=", context.simplify(height))
     found.kinks.append(
         Kink(
@@ -138,20 +163,15 @@ def _solve_for(context: Context, found: Stationarity, subgradient: Symbol) -> No
     else:
         return
 
-    def put(node: Node) -> Node:
-        return context.simplify(substitute(node, {subgradient: value})) if subgradient.label in node.variables else node
-
-    def in_relation(relation: Constraint) -> Constraint:
-        return replace(relation, lhs=put(relation.lhs), rhs=put(relation.rhs))
-
+    put = substitution(context, subgradient, value)
     found.subgradients.remove(subgradient)
     found.slopes = {x: put(slope) for x, slope in found.slopes.items()}
     found.kinks = [
         Kink(
             put(term),
             tuple(map(put, slopes)),
-            tuple(tidied(context, in_relation(c)) for c in domain),
-            in_relation(touch),
+            tuple(tidied(context, on_both_sides(put, c)) for c in domain),
+            on_both_sides(put, touch),
         )
         for term, slopes, domain, touch in found.kinks
     ]

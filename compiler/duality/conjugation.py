@@ -13,7 +13,7 @@ from math import inf
 from karush.compiler.duality.backward import Flow, Weighted, lagrangian_parts, total
 from karush.compiler.duality.context import ONE, SLOPE_LETTERS, ZERO, Context, Multiplier, is_default_label
 from karush.compiler.duality.draft import Draft
-from karush.compiler.duality.equations import balanced, solved
+from karush.compiler.duality.equations import balanced, on_both_sides, solved
 from karush.compiler.duality.quadratics import conjugate_quadratic, is_quadratic
 from karush.compiler.rewriting.forms import is_affine
 from karush.dsl.algebra import Dot, Sum, spread
@@ -186,7 +186,7 @@ class _Bend:
             self.draft.inner.append(symbol)
         self.draft.value -= substitute(found.value, names)
         for c in found.constraints:
-            self.draft.require(Constraint(substitute(c.lhs, names), c.comparison, substitute(c.rhs, names)))
+            self.draft.require(on_both_sides(lambda side: substitute(side, names), c))
 
     def _radial_maximiser(self, atom: Atom, slope: Node, weight: Node) -> tuple[Node, ...] | None:
         return (slope / (2 * weight),) if is_squared_length(atom) and not weight.shape else None

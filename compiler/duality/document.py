@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
+from karush.compiler.duality.context import Context
 from karush.dsl.nodes import Node
 from karush.dsl.printing import LatexPrinter, TextPrinter, latex_words, to_latex, to_text
 from karush.dsl.printing.latex import latex_rows
+from karush.dsl.printing.layout import chains
 from karush.dsl.problem import Constraint, Problem
 
 # LaTeX does not break the lines of an array, so prose is broken here.
@@ -34,6 +37,19 @@ def listed(parts: Iterable[Part], last: str = ", ") -> list[Part]:
     if len(joined) > 1:
         joined[-2] = last
     return joined
+
+
+def spelt(item: Node | Constraint | Problem, lets: Lets) -> Notation:
+    return Notation(to_text(item, lets), to_latex(item, lets))
+
+
+def in_chains(relations: Iterable[Constraint]) -> list[list[Constraint]]:
+    """Without their labels, and with x >= a followed by x <= b as a <= x <= b."""
+    plain = [Constraint(each.lhs, each.comparison, each.rhs) for each in relations]
+    for k, (first, second) in enumerate(pairwise(list(plain))):
+        if first.lhs == second.lhs and (first.comparison, second.comparison) == (">=", "<="):
+            plain[k] = Constraint(first.rhs, "<=", first.lhs)
+    return [links for _, links in chains(plain)]
 
 
 def chained(links: Sequence[Constraint], lets: Lets) -> Notation:
@@ -87,7 +103,7 @@ class Section(Printable):
             for run in textwrap.wrap(part, LATEX_LINE_WIDTH // 4, drop_whitespace=False, break_on_hyphens=False):
                 yield Notation(run, latex_words(run) if run != "  " else "")
         else:
-            yield part if isinstance(part, Notation) else Notation(self._text(part), to_latex(part, self.lets))
+            yield part if isinstance(part, Notation) else spelt(part, self.lets)
 
 
 class Derivation(Printable, Sequence[Section]):
@@ -110,6 +126,13 @@ class Derivation(Printable, Sequence[Section]):
         for section in self:
             rows += [rf"\textbf{{{section.title}}}", *(rf"\quad {line}" for line in section.latex_lines()), "{}"]
         return latex_rows(((row,) for row in rows[:-1]), "l")
+
+
+def let_line(context: Context, value: Node, letters: str) -> Line:
+    """The line that gives an expression a name, by which it prints from then on."""
+    name, definition = context.fresh(value.shape, letters), spelt(value, context.lets)
+    context.lets = (*context.lets, (name.label, value))
+    return [Notation("let ", r"\text{let }"), name, EQUALS, definition]
 
 
 def declarations(problem: Problem) -> list[Line]:

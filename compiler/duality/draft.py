@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from karush.compiler.duality.context import ZERO, Context
-from karush.compiler.duality.equations import solved, tidied
-from karush.dsl.nodes import Node, Symbol, substitute
+from karush.compiler.duality.equations import on_both_sides, solved, substitution, tidied
+from karush.dsl.nodes import Node, Symbol
 from karush.dsl.problem import Constraint, Declaration
 
 
@@ -51,22 +51,19 @@ class Draft:
         declared[new] = replace(declared.get(symbol, Declaration(symbol)), symbol=new)
         self.context.simplify.forget()
         self.inner.insert(self.inner.index(symbol), new)
-        if symbol in self.meanings:
-            self.meanings[new] = self.meanings[symbol]
         self.eliminate(symbol, new)
 
     def eliminate(self, symbol: Symbol, value: Node) -> None:
         """Put `value` in the place of a variable, everywhere."""
-
-        def put(node: Node) -> Node:
-            return self.context.simplify(substitute(node, {symbol: value})) if symbol.label in node.variables else node
-
+        put = substitution(self.context, symbol, value)
         before, self.constraints = self.constraints, []
         for constraint in before:
-            self.require(replace(constraint, lhs=put(constraint.lhs), rhs=put(constraint.rhs)))
+            self.require(on_both_sides(put, constraint))
         self.value = put(self.value)
         self.recovered = {name: put(rule) for name, rule in self.recovered.items()}
-        self.meanings.pop(symbol, None)
+        meaning = self.meanings.pop(symbol, None)
+        if meaning is not None and isinstance(value, Symbol) and value in self.inner:
+            self.meanings.setdefault(value, meaning)
         if symbol in self.multipliers:
             self.multipliers.remove(symbol)
             self.recovered[symbol] = self.context.simplify(value)

@@ -12,6 +12,7 @@ from karush.compiler.duality.context import ZERO, Context, names_in, roots_in, s
 from karush.compiler.duality.draft import Draft
 from karush.compiler.duality.equations import mirrored
 from karush.compiler.duality.tidying import tidy
+from karush.compiler.infinite_costs import with_infinite_ends
 from karush.compiler.rewriting.forms import is_affine
 from karush.compiler.simplify.terms import Term, build
 from karush.dsl.nodes import Node, Symbol, walk
@@ -71,7 +72,7 @@ def as_problem(draft: Draft, variables: list[Symbol], primal_sense: str) -> Prob
     problem = Problem(
         "maximize" if primal_sense == "minimize" else "minimize",
         objective,
-        context.written.parameters,
+        with_infinite_ends(context.written, objective),
         tuple(declarations),
         tuple(ordered),
         size_checks=context.written.size_checks,

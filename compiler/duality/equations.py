@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import replace
 
 from karush.compiler.duality.context import ZERO, Context
@@ -19,8 +19,21 @@ def mirrored(constraint: Constraint) -> Constraint:
     return replace(constraint, lhs=constraint.rhs, comparison=MIRRORED[constraint.comparison], rhs=constraint.lhs)
 
 
+def on_both_sides(change: Callable[[Node], Node], constraint: Constraint) -> Constraint:
+    return replace(constraint, lhs=change(constraint.lhs), rhs=change(constraint.rhs))
+
+
+def substitution(context: Context, symbol: Symbol, value: Node) -> Callable[[Node], Node]:
+    """Puts `value` in the place of a variable, and tidies what that changes."""
+    return lambda node: context.simplify(substitute(node, {symbol: value})) if symbol.label in node.variables else node
+
+
+def unknowns_in(constraint: Constraint) -> frozenset[str]:
+    return constraint.lhs.variables | constraint.rhs.variables
+
+
 def mentions(constraint: Constraint, symbol: Symbol) -> bool:
-    return symbol.label in constraint.lhs.variables | constraint.rhs.variables
+    return symbol.label in unknowns_in(constraint)
 
 
 def holds(term: Term, symbol: Symbol) -> bool:

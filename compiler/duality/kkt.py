@@ -11,12 +11,23 @@ import numpy as np
 from karush.compiler.duality.backward import total
 from karush.compiler.duality.conditions import Kink, complementarity, stationarity
 from karush.compiler.duality.context import Context
-from karush.compiler.duality.document import Lets, Line, Notation, Section, declarations, listed
+from karush.compiler.duality.document import (
+    Lets,
+    Line,
+    Notation,
+    Section,
+    chained,
+    declarations,
+    in_chains,
+    listed,
+    spelt,
+)
+from karush.compiler.duality.equations import unknowns_in
 from karush.compiler.duality.points import Points
 from karush.compiler.duality.residuals import Measure, ratio
 from karush.dsl.atoms import Norm
 from karush.dsl.nodes import Node, Number
-from karush.dsl.printing import to_latex, to_text
+from karush.dsl.printing import to_text
 from karush.dsl.problem import Constraint
 
 GROUPS = ("Stationarity", "Primal feasibility", "Dual feasibility", "Complementary slackness")
@@ -99,8 +110,9 @@ class KKT(Section):
             relations = [condition.relation for condition in self.conditions if condition.group == group]
             if relations:
                 yield [group]
-            for relation in relations:
-                yield ["  ", relation, *(_membership(last[relation], self._context) if relation in last else ())]
+            for links in in_chains(relations):
+                remark = _membership(last[links[0]], self._context) if links[0] in last else ()
+                yield ["  ", chained(links, self._context.lets), *remark]
 
     def __call__(self, point: Any = None, /, tol: float = HOLDS_WITHIN, **named: Any) -> Residuals:
         """Check each condition at a Solution, or at a mapping of data, variables and multipliers.
@@ -119,8 +131,6 @@ class KKT(Section):
             residuals = [self._residual(measure, condition.relation) for condition in self.conditions]
         rows = [Residual(*condition, value, value <= tol) for condition, value in zip(self.conditions, residuals)]
         return Residuals(rows, {s.label: values[s.label] for s in found.subgradients}, self.lets)
-
-    evaluate = __call__
 
     def _measure(self, values: Mapping[str, Any]) -> Measure:
         sides = [side for condition in self.conditions for side in condition.relation.sides]
@@ -149,11 +159,11 @@ class KKT(Section):
         ]
         signs = [multiplier.sign_constraint for multiplier in self._context.implied if multiplier.sign_constraint]
         domain = [c for kink in self._found.kinks for c in kink.domain] + signs
-        constraints = [c for c in domain if (c.lhs.variables | c.rhs.variables) & labels]
+        constraints = [c for c in domain if unknowns_in(c) & labels]
         return dict(self._points.solve(self._context, "minimize", total(terms), constraints, unknown, values).variables)
 
 
 def _membership(kink: Kink, context: Context) -> Line:
-    text, latex = to_text(kink.term, context.lets), to_latex(kink.term, context.lets)
+    text, latex = spelt(kink.term, context.lets)
     subdifferential = Notation(f" is in the subdifferential of {text}", rf" \in \partial\, {latex}")
     return [Notation("    # so ", r"\qquad \text{so }"), *listed(kink.slopes), subdifferential]

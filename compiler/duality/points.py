@@ -62,7 +62,7 @@ class Points:
         sides = [side for constraint in constraints for side in constraint.sides]
         others = [s for s in walk(objective, *sides) if isinstance(s, Symbol) and s not in unknown]
         fixed = {symbol.label for symbol in others}
-        bound = self.evaluator(others, values, objective, *unknown, *(n for n in walk(objective, *sides))).values
+        bound = self.evaluator(others, values, objective, *unknown, *walk(objective, *sides)).values
         own = {declared.symbol: declared for declared in self.problem.parameters}
 
         def declaration(symbol: Symbol, node: Node) -> Declaration:

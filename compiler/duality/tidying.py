@@ -9,8 +9,9 @@ from karush.compiler.duality.draft import Draft
 from karush.compiler.duality.equations import at_zero, balanced, holds, isolated, mentions, solved, unknowns_first
 from karush.compiler.simplify.terms import Term, build
 from karush.dsl.algebra import Dot, Sum, spread
-from karush.dsl.atoms import Exp, Log, LogSumExp
-from karush.dsl.nodes import Node, Symbol
+from karush.dsl.arrays import Stack
+from karush.dsl.atoms import Exp, Log, LogSumExp, Norm
+from karush.dsl.nodes import Node, Symbol, substitute, walk
 from karush.dsl.problem import Constraint
 from karush.dsl.properties import Sign
 
@@ -26,8 +27,9 @@ def tidy(draft: Draft, keep_multipliers: bool) -> None:
             _solve_for_free,
             _drop_slack,
             _solve_for,
+            _solve_for_pieces,
             _drop_idle,
-            _raise_to_norm,
+            _lower_to_floor,
             _close_chain,
             _normalise_exponentials,
         )
@@ -61,6 +63,28 @@ def _solve_for(draft: Draft, symbol: Symbol) -> bool:
                 draft.constraints.remove(constraint)
                 draft.eliminate(symbol, value)
                 return True
+    return False
+
+
+def _solve_for_pieces(draft: Draft, symbol: Symbol) -> bool:
+    """X' u + [v; z] = 0 gives v and z, as slices."""
+    for constraint in draft.constraints:
+        difference = constraint.lhs - constraint.rhs
+        stack = next((node for node in walk(difference) if isinstance(node, Stack) and symbol in node.args), None)
+        if constraint.comparison != "=" or stack is None:
+            continue
+        pieces = [piece for piece in draft.inner if piece in stack.args]
+        whole = Symbol("(stack)", stack.shape, is_variable=True)
+        value = solved(draft.context, substitute(difference, {stack: whole}), whole)
+        if (
+            len(pieces) == len(stack.args) < len(draft.variables)
+            and value is not None
+            and not value.variables & stack.variables
+        ):
+            draft.constraints.remove(constraint)
+            for piece in pieces:
+                draft.eliminate(piece, stack.pullback(stack.args.index(piece), value))
+            return True
     return False
 
 
@@ -124,12 +148,13 @@ def _drop_idle(draft: Draft, symbol: Symbol) -> bool:
     return True
 
 
-def _raise_to_norm(draft: Draft, symbol: Symbol) -> bool:
-    """A variable that only costs, and has only ||v|| to stay above, equals ||v||."""
+def _lower_to_floor(draft: Draft, symbol: Symbol) -> bool:
+    """A variable that only costs, and has one thing to stay above, equals that if it cannot be negative, as ||v||."""
     context, (sign, floor) = draft.context, _besides_sign(draft, symbol)
     if not floor or floor.label or floor.comparison != "<=" or floor.rhs != symbol or floor.lhs.shape != symbol.shape:
         return False
-    if symbol.label in floor.lhs.variables or Sign.NONNEGATIVE not in context.sign(floor.lhs):
+    has_sign = Sign.NONNEGATIVE in context.sign(floor.lhs) or Constraint(floor.lhs, ">=", ZERO) in draft.constraints
+    if symbol.label in floor.lhs.variables or not has_sign:
         return False
     costs = [term for term in context.simplify.expander.terms(draft.value) if holds(term, symbol)]
     if len(costs) != 1 or costs[0].coefficient > 0 or not _is_plain_cost(costs[0], symbol):
@@ -155,8 +180,11 @@ def _close_chain(draft: Draft, symbol: Symbol) -> bool:
 
 
 def _is_plain_cost(term: Term, symbol: Symbol) -> bool:
-    """c t, c sum(t) or c' t."""
-    own = term.split(lambda factor: factor.is_constant)[1].single
+    """c t, c sum(t), c' t, c t^2 or c ||t||^2."""
+    moving = term.split(lambda factor: factor.is_constant)[1]
+    if moving.factors in (((symbol, 2),), ((Norm(symbol, 2), 2),)):
+        return True
+    own = moving.single
     if isinstance(own, Sum | Dot):
         return own.args[-1] == symbol and all(arg.is_constant for arg in own.args[:-1])
     return own == symbol

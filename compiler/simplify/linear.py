@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from karush.compiler.simplify.terms import Term, Terms, build, combined, filled
+from karush.compiler.simplify.stacks import padded
+from karush.compiler.simplify.terms import build, filled
 from karush.dsl.algebra import Add, Div, Dot, MatMul, Mul, Outer, Sum, Transpose
 from karush.dsl.arrays import Diag, Diff, Eye, Index, Ones, Range, Reshape, Stack, Trace, Vec, as_dim
 from karush.dsl.atoms import Norm, Power, TopProjector
 from karush.dsl.atoms.base import Entrywise
 from karush.dsl.atoms.derivatives import PerEntry
 from karush.dsl.constants import Inv, KernelMatrix, Pinv
-from karush.dsl.nodes import Dim, Node, Number, Size
+from karush.dsl.nodes import Node, Number, Size
 
 if TYPE_CHECKING:
     from karush.compiler.simplify.simplifier import Simplifier
@@ -77,7 +78,21 @@ def _matrix_product(simplifier: Simplifier, node: Node) -> Node | None:
         return Sum(left, axis="rows")
     if _is_unit_vector(right):
         return Index(left, Range(1, Size(left.shape[0])), right.args[2])
-    return None
+    if right.rank == 2 and (found := _with_scaled_columns(simplifier, left)):
+        return found[0] @ (right * Outer(found[1], filled(Ones, right.shape[1:])))
+    return padded(left, right)
+
+
+def _with_scaled_columns(simplifier: Simplifier, matrix: Node) -> tuple[Node, Node] | None:
+    """(M, v) for M .* (ones(n) v'), which is M diag(v)."""
+    if not isinstance(matrix, Mul):
+        return None
+    scales, rest = simplifier.factored(simplifier.terms(matrix)).split(
+        lambda factor: isinstance(factor, Outer) and isinstance(factor.args[0], Ones)
+    )
+    if not scales.single or not rest.factors:
+        return None
+    return build((rest.scaled(scales.coefficient),), matrix.shape), scales.single.args[1]
 
 
 def _inner_product(simplifier: Simplifier, node: Node) -> Node | None:
@@ -119,7 +134,8 @@ def _sum(simplifier: Simplifier, node: Node) -> Node | None:
     if isinstance(array, Transpose) and array.args[0].rank == 2:
         return Sum(array.args[0], axis={None: None, "rows": "cols", "cols": "rows"}[axis])
     if axis:
-        return None
+        found = _with_scaled_columns(simplifier, array) if axis == "rows" else None
+        return found[0] @ found[1] if found else None
     if isinstance(array, Stack):
         return Add(*map(Sum, array.args))
     if isinstance(array, MatMul) and array.rank == 1 and array.args[0].variables and array.args[1].is_constant:
@@ -135,6 +151,14 @@ def _sum(simplifier: Simplifier, node: Node) -> Node | None:
 
 def _holds_atom(node: Node) -> bool:
     return not node.is_constant and (hasattr(node, "conjugate") or any(map(_holds_atom, node.args)))
+
+
+def _outer(simplifier: Simplifier, node: Node) -> Node | None:
+    column, row = node.args
+    if isinstance(column, Ones) and isinstance(row, Ones):
+        return Number(1)
+    is_placed = _is_unit_vector(column) and row.variables
+    return padded(column, row.T) if is_placed else None
 
 
 def _diag(simplifier: Simplifier, node: Node) -> Node | None:
@@ -160,8 +184,8 @@ def _index(simplifier: Simplifier, node: Node) -> Node | None:
         return Number(1)
     if all(map(node.is_whole, range(source.rank))):
         return source
-    if isinstance(source, Diff) and isinstance(padded := source.args[0], Stack) and len(padded.args) == 3:
-        first, middle, _ = padded.args  # the inside of diff([a; x; b]) is diff(x)
+    if isinstance(source, Diff) and isinstance(stack := source.args[0], Stack) and len(stack.args) == 3:
+        first, middle, _ = stack.args  # the inside of diff([a; x; b]) is diff(x)
         if middle.shape and not first.shape and isinstance(run := node.args[1], Range):
             return Diff(middle) if tuple(map(as_dim, run.args)) == (2, middle.shape[0]) else None
     position = None if node.args[-1].shape else simplifier.number(node.args[-1])
@@ -192,54 +216,11 @@ def _refolded(simplifier: Simplifier, node: Node) -> Node | None:
     return array if array.shape == node.shape else None
 
 
-def _placement(simplifier: Simplifier, term: Term) -> tuple[Dim, Dim, Node] | None:
-    """(start, stop, piece) for a term that puts a piece in a run of entries of an otherwise zero vector."""
-    scalar, array = term.scalar_and_array()
-    node, scale = array.single, build((scalar,))
-    if node and _is_literal(node):
-        places = [k for k, part in enumerate(node.args) if simplifier.terms(part)]
-        return (
-            (Size(places[0]).dim, Size(places[0] + 1).dim, scale * node.args[places[0]]) if len(places) == 1 else None
-        )
-    if isinstance(node, MatMul) and node.rank == 1 and isinstance(columns := node.args[0], Index):
-        source, *_, run = columns.args
-        if isinstance(source, Eye) and columns.is_whole(0) and isinstance(run, Range):
-            return as_dim(run.args[0]) - 1, as_dim(run.args[1]), scale * node.args[1]
-    return None
-
-
-def _tiled(simplifier: Simplifier, terms: Terms) -> Terms:
-    """Pieces that fill a vector from end to end are a stack."""
-    placed = {found[0]: (term, *found[1:]) for term in terms if (found := _placement(simplifier, term))}
-    used, pieces, reached = [], [], Size(0).dim
-    while reached in placed:
-        term, reached, piece = placed.pop(reached)
-        used.append(term)
-        pieces.append(piece)
-    if len(used) < 2 or (reached,) != build(tuple(used)).shape:
-        return terms
-    return combined([*simplifier.terms(Stack(*pieces)), *(term for term in terms if term not in used)])
-
-
-def merged_stacks(simplifier: Simplifier, terms: Terms) -> Terms:
-    """a [1; 0] + b [0; 1] is [a; b]."""
-    terms = _tiled(simplifier, terms)
-    split = [term.scalar_and_array() for term in terms]
-    stacks = [(scalar, array.single) for scalar, array in split if isinstance(array.single, Stack)]
-    layouts = {tuple(part.shape for part in stack.args) for _, stack in stacks if stack}
-    if len(stacks) < 2 or len(layouts) > 1:
-        return terms
-    columns = zip(*([build((scalar,)) * part for part in stack.args] for scalar, stack in stacks if stack))
-    whole = Stack(*(simplifier(Add(*column)) for column in columns))
-    rest = [term for term, (_, array) in zip(terms, split) if not isinstance(array.single, Stack)]
-    return combined([*simplifier.terms(whole), *rest])
-
-
 LINEAR_RULES: dict[str, Callable[[Simplifier, Node], Node | None]] = {
     "Transpose": _transpose,
     "MatMul": _matrix_product,
     "Dot": _inner_product,
-    "Outer": lambda _, node: Number(1) if all(isinstance(arg, Ones) for arg in node.args) else None,
+    "Outer": _outer,
     "Sum": _sum,
     "Mean": lambda _, node: Number(1) if isinstance(node.args[0], Ones) else None,
     "Diff": lambda _, node: Number(0) if isinstance(node.args[0], Ones) else None,

@@ -8,13 +8,15 @@ from fractions import Fraction
 from functools import cached_property, lru_cache
 
 from karush.compiler.simplify.functions import FUNCTION_RULES, entrywise
-from karush.compiler.simplify.linear import LINEAR_RULES, merged_stacks
+from karush.compiler.simplify.linear import LINEAR_RULES
+from karush.compiler.simplify.stacks import merged_stacks
 from karush.compiler.simplify.terms import Term, Terms, build, combined, exact, opaque, scaled
 from karush.dsl.algebra import Add, Bilinear, Div, Dot, Linear, MatMul, Mul, Neg, Sum
 from karush.dsl.arrays import Ones, Trace, Zeros
-from karush.dsl.atoms import Abs, Power
+from karush.dsl.atoms import Abs, Pos, Power
 from karush.dsl.atoms.base import Entrywise
-from karush.dsl.nodes import Node, Number, Size
+from karush.dsl.atoms.derivatives import Step
+from karush.dsl.nodes import Node, Number, Size, Symbol
 from karush.dsl.problem import Declaration
 from karush.dsl.properties import Sign
 
@@ -28,6 +30,11 @@ LARGEST_BITS = 256
 def size_of(node: Node) -> int:
     """How much there is to read. Signs are free."""
     return (not isinstance(node, Neg)) + sum(map(size_of, node.args))
+
+
+@lru_cache(maxsize=4096)
+def _count_names(node: Node) -> int:
+    return isinstance(node, Symbol) + sum(map(_count_names, node.args))
 
 
 class Simplifier:
@@ -59,6 +66,10 @@ class Simplifier:
     def shortest(self, node: Node) -> Node:
         """The shorter of the tidied expression and the same multiplied out and gathered again."""
         return min(self(self.expander(node)), self(node), key=size_of)
+
+    def plainest(self, node: Node) -> Node:
+        """As `shortest`, but brackets stay unless fewer names are left without them."""
+        return min(self(node), self(self.expander(node)), key=_count_names)
 
     def sign(self, node: Node) -> Sign:
         """What the declarations alone show."""
@@ -172,9 +183,12 @@ class Simplifier:
         return self.total([self._reduced(base.raised(exponent)) if exponent else Term()])
 
     def _reduced(self, term: Term) -> Term:
-        """y .* y = 1 for labels, |x|^2 = x^2, and sqrt(c)^2 = c for data."""
+        """y .* y = 1 for labels, |x|^2 = x^2, sqrt(c)^2 = c for data, and a step is 0 or 1."""
         result = Term(term.coefficient)
+        hinges = {factor.args[0] for factor, k in term.factors if isinstance(factor, Pos) and k > 0}
         for factor, k in term.factors:
+            if isinstance(factor, Step) and k > 0:
+                k = int(factor.args[0] not in hinges)
             if self.is_unit(factor):
                 k %= 2
             if factor.name == "sqrt" and factor.is_constant and k % 2 == 0:

@@ -62,10 +62,11 @@ def _constant(reader: Reader, symbol: Symbol, term: Term) -> Node:
     return value
 
 
-def _bound(reader: Reader, symbol: Symbol, term: Term, side: str, strict: bool) -> dict[str, Bound]:
+def _bound(reader: Reader, symbol: Symbol, term: Term, side: str, strict: bool) -> dict[str, Any]:
     value = _constant(reader, symbol, term)
-    absent = value == Number(-math.inf if side == "lower" else math.inf)
-    return {} if absent else {side: Bound(value, strict)}
+    if value != Number(-math.inf if side == "lower" else math.inf):
+        return {side: Bound(value, strict)}
+    return {} if strict or symbol.variables else {"reaches_minus_inf" if side == "lower" else "reaches_inf": True}
 
 
 def _membership(reader: Reader, symbol: Symbol, term: Term) -> dict[str, Any]:
@@ -74,9 +75,9 @@ def _membership(reader: Reader, symbol: Symbol, term: Term) -> dict[str, Any]:
         if symbol.variables:
             raise ParseError(f"The variable `{symbol.label}` cannot be confined to a set.", term.span, _NO_INTEGERS)
         values = [reader.node(item) for item in items]
-        numbers = [float(value.value) for value in values if isinstance(value, Number) and math.isfinite(value.value)]
+        numbers = [float(value.value) for value in values if isinstance(value, Number)]
         if len(numbers) < len(values):
-            raise ParseError("A set lists finite numbers.", term.span, "For a range write `in [1, k]`.")
+            raise ParseError("A set lists numbers.", term.span, "For a range write `in [1, k]`.")
         return {"choices": tuple(numbers)}
     if len(items) != 2:
         raise ParseError(

@@ -85,7 +85,7 @@ class Derivations:
         """NumPy source for the objective, its derivatives and the constraints. It runs without Karush."""
         from karush.compiler.emit import emit_module
 
-        return emit_module(self.analysis.problem)
+        return emit_module(self.analysis.problem, self.problem)
 
     def _sections(self) -> Iterator[Section]:
         from karush.compiler.duality import Notation, Section
@@ -122,8 +122,9 @@ class Derivations:
 
     def _formula(self, node: Node) -> Formula:
         from karush.compiler.formula import Formula
+        from karush.compiler.simplify import plainest
 
-        return Formula(node, self.problem, self.data, self.problem.lets)
+        return Formula(plainest(node, self.problem), self.problem, self.data, self.problem.lets)
 
     def _variable(self, name: str | None) -> Symbol:
         variables = {declared.symbol.label: declared.symbol for declared in self.problem.variables}

@@ -50,6 +50,22 @@ def test_a_textbook_model_prints_as_in_the_textbook(name):
     assert "\n".join(f"{each.title}\n{textwrap.indent(each.text, '  ')}" for each in sections) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("minimize ||w||^2 + sum(pos(1 - X w)^2)", "2 w = 2 X' pos(1 - X w)"),
+        ("minimize ||w||^2 + sum(pos(1 - X w)^2)", "maximize sum(u) - 1/4 ||X' u||^2 - 1/4 ||u||^2"),
+        ("minimize ||X w - y||^2 + ||w[1:2]|| + ||w[3:4]||", "||(X' u)[3:4]|| <= 1"),
+        ("minimize ||w[2:4] - 1||^2", "in w: 2 diag([0; ones(3)])"),
+        ("minimize log_sum_exp(X w + y)", "in w: X' (diag(p) - p p') X"),
+        ("minimize ||X w - y||^2", "||X w - y||^2  convex: a squared norm of an affine argument"),
+    ],
+)
+def test_a_derivation_has_the_short_form(text, line):
+    derivation = compile_model("parameter X[n, 4], y[n]\nvariable w[4]\n" + text).derive()
+    assert line in map(str.strip, str(derivation).splitlines())
+
+
 @pytest.mark.parametrize("name", TEXTBOOK)
 def test_the_dual_leads_back_to_the_primal(name):
     model = compile_model(TEXTBOOK[name][0])
@@ -71,6 +87,12 @@ def test_the_dual_function_is_minus_infinity_off_its_domain():
     assert model.dual_function()(nu=[-3], s=[1, 2]) == -np.inf
     with pytest.raises(DataError, match="s >= 0"):
         model.dual_function()(nu=[-4], s=[-1, 1])
+
+
+def test_a_closed_form_is_left_out_where_its_inverse_does_not_exist():
+    forms = compile_model("parameter A[m, n], b[m]\nvariable x[n]\nminimize ||A x - b||^2").closed_forms()
+    assert forms(A=A, b=[1, 2]) == {}
+    np.testing.assert_allclose(forms(A=np.diag([1e-9, 1]), b=[1, 2])["x"], [1e9, 2])
 
 
 def test_a_singular_quadratic_needs_no_inverse():
@@ -104,6 +126,12 @@ AWKWARD = {
         {},
     ),
     "a ball in the 1-norm by data": (", p >= 1\nvariable x[n]\nminimize ||A x - b||^2 s.t. ||x||_p^p <= 0.1", {"p": 1}),
+    "a squared hinge": ("\nvariable x[n]\nminimize ||x||^2 + sum(pos(b - A x)^2)", {}),
+    "slices": ("\nvariable x[3]\nminimize ||A x - b||^2 + ||x[1:2]|| + ||x[3:3]||_1 s.t. x[2:3] >= x[1:2]", {}),
+    "bounds in the columns of one matrix": (
+        ", B[n, 2]\nvariable x[n]\nminimize ||x - c||^2 s.t. B[:, 1] <= x <= B[:, 2]",
+        {"B": [[-inf, 0.1], [0.5, inf], [0, 1]]},
+    ),
     "a size that the dual does not use": ("\nvariable x[T], t\nminimize ||x||^2 + (t - 1)^2 s.t. t <= 0", {"T": 4}),
     "no objective": ("\nvariable x[n]\ns.t. x >= 1, sum(x) = 4", {}),
     "nothing to dualise": ("\nvariable x[n]\nminimize 5", {}),
@@ -140,6 +168,8 @@ def test_a_model_can_be_pickled_with_its_derivations():
     model = compile_model(TEXTBOOK["lasso"][0])
     printed = str(model.derive())
     assert str(pickle.loads(pickle.dumps(model)).derive()) == printed
+    for result in (model.dual(), model.gradient(), model.kkt(), model.dual_function(), model.recovery()):
+        assert str(pickle.loads(pickle.dumps(result))) == str(result)
 
 
 def test_a_conjugate_without_a_formula_has_the_right_value():
@@ -160,6 +190,47 @@ def test_the_conjugate_of_a_function_that_is_not_convex_is_refused():
 def test_only_a_cost_that_forces_a_zero_may_be_infinite(text):
     with pytest.raises(DataError, match="inf"):
         compile_model("parameter c[2]\nvariable x[2]\n" + text).solve(c=[inf, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"), [("svm_soft", {"C": inf}), ("lasso", {"lam": inf}), ("lp", {"c": [inf, 1, 1, 1]})]
+)
+def test_a_cost_that_is_not_declared_to_reach_infinity_must_be_finite(name, changes):
+    model = compile_model(TEXTBOOK[name][0])
+    with pytest.raises(DataError, match="Only a bound"):
+        model.solve(data_for(model, **changes))
+
+
+def test_a_cost_that_is_declared_to_reach_infinity_forces_a_zero():
+    model = compile_model("parameter c[2] <= inf\nvariable x[2] >= 0\nminimize c' x s.t. sum(x) = 1")
+    assert model.solve(c=[inf, 3]).value == pytest.approx(3)
+    for text in ("minimize c' x s.t. -1 <= x <= 1", "maximize c' x s.t. 0 <= x <= 1"):
+        with pytest.raises(DataError, match="inf"):
+            compile_model("parameter c[2] <= inf\nvariable x[2]\n" + text).solve(c=[inf, 1])
+
+
+@pytest.mark.parametrize("weight", ["lam > 0", "lam >= 0"])
+@pytest.mark.parametrize("p", [1, 1.5])
+def test_one_dual_serves_every_power_of_a_penalty(weight, p):
+    text = f"{HEAD}, {weight}, p >= 1\nvariable x[n]\nminimize ||A x - b||^2 + lam ||x||_p^p"
+    data, model = GENERAL | {"lam": 0.7, "p": p}, compile_model(text)
+    assert_dual_agrees(text, data, twice=False)
+    recovered = model.recovery()(model.dual().solve(data))
+    assert "x" in recovered or p == 1
+    if "x" in recovered:
+        np.testing.assert_allclose(recovered["x"], model.solve(data)["x"], atol=1e-3)
+
+
+@pytest.mark.parametrize("digits", [16, 6])
+def test_the_dual_function_copes_with_a_kernel_that_is_singular_but_for_rounding(digits):
+    t = np.linspace(0, 1, 30)
+    data = {"K": np.exp(-(np.subtract.outer(t, t) ** 2)).round(digits), "y": np.sign(np.sin(7 * t + 0.1))}
+    model = compile_model(
+        "parameter K[n, n] psd, y[n]\nvariable a[n]\nminimize 1/2 a' K a - y' a s.t. sum(a) = 0, lo, hi: -1 <= a <= 1"
+    )
+    solution = model.solve(data)
+    assert model.dual_function()(solution) == pytest.approx(solution.value, rel=1e-4)
+    assert model.dual_function()(solution, lo=solution.duals["lo"] + (np.arange(30) % 2)) < solution.value - 1e3
 
 
 def test_a_model_that_is_not_convex_stops_at_the_kkt_conditions():
