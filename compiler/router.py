@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
 from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from karush.backends.dualising import to_primal
 from karush.backends.program import Program
@@ -42,6 +44,9 @@ AUTOMATIC = ("newton", "coordinate", "smo", "highs", GENERAL)
 FIRST_ORDER = ("gradient", "cg", "bfgs", "lbfgs", "projected")
 # These only multiply by the data, so they can take a loss with kinks on a Dask array as it stands.
 MULTIPLYING = ("cutting-plane",)
+# Weighing the back ends takes as long as solving a tiny model, so the choice for each outline is remembered.
+_PLANS: dict[Hashable, list[str]] = {}
+MOST_PLANS = 1000
 
 
 @cache
@@ -65,6 +70,20 @@ class Route:
     def __str__(self) -> str:
         name = f"{self.backend} {self.rewrite}".strip()
         return f"{name}: {self.refusal}" if self.refusal else f"{name}: about {self.seconds:.1g} s"
+
+
+def _outline(program: Program) -> list[Hashable]:
+    """The kinds and sizes of the Program's parts, from which the costs are estimated."""
+    affines = [part.argument for part in (*program.all_terms, *program.quadratics)]
+    affines += [constraint.affine for constraint in program.constraints]
+    return [
+        program.size,
+        *(np.count_nonzero(np.isfinite(bound)) for bound in (program.lower, program.upper)),
+        *((type(term.function), term.function.smooth, term.groups) for term in program.all_terms),
+        *((constraint.kind, len(constraint.terms)) for constraint in program.constraints),
+        *((type(quadratic.form), quadratic.form.work) for quadratic in program.quadratics),
+        *((affine.rows, *((place.start, type(p), p.work) for place, p in affine.matrix.parts)) for affine in affines),
+    ]
 
 
 def _rank(route: Route) -> tuple[bool, float]:
@@ -123,14 +142,24 @@ class Router:
 
     def automatic(self) -> list[Route]:
         """The cheapest route, then the general method for when that one ends without a proof."""
-        survey = self.survey()
-        if survey[0].refusal:
-            raise BackendError("No back end can take this model.", hint="\n".join(map(str, survey)))
-        general = [route for route in survey if route.backend == GENERAL and not route.refusal]
-        routes = [survey[0], *(route for route in general if route is not survey[0])]
-        if self.reduction and general and not self.is_distributed:
+        outline = (self.tol, *_outline(self.program))
+        simplest = self.reduction.program if self.reduction else self.program
+        plan = None if self.is_distributed else _PLANS.get(outline)
+        if plan and not load(plan[0]).refusal(simplest):
+            routes = [Route(name, simplest, self.reduction, "") for name in plan]
+        else:
+            routes = self._cheapest_and_general()
+            if len(_PLANS) < MOST_PLANS and all(route.program is simplest for route in routes):
+                _PLANS[outline] = [route.backend for route in routes]
+        if self.reduction and routes[-1].backend == GENERAL and not self.is_distributed:
             routes.append(Route(GENERAL, self.program, None, ""))
         return routes
+
+    def _cheapest_and_general(self) -> list[Route]:
+        first, *others = self.survey()
+        if first.refusal:
+            raise BackendError("No back end can take this model.", hint="\n".join(map(str, [first, *others])))
+        return [first, *(route for route in others if route.backend == GENERAL and not route.refusal)]
 
     def named(self, name: str) -> list[Route]:
         routes = list(islice(self._able(name), None if name == GENERAL else 1))

@@ -1,7 +1,5 @@
 """What `smo` and `coordinate` share: a Program read as smooth losses plus a part that separates by variable."""
 
-import sys
-
 import numpy as np
 
 from karush.function import Array
@@ -11,11 +9,6 @@ FLOP = 2.5e-11  # one operation inside a large BLAS call
 ENTRY = 5e-10  # one matrix entry inside a compiled loop
 DENSE_ENTRY = 1.5e-10  # the same, where entries lie side by side in cache
 CALL = 5e-5  # a handful of NumPy calls
-NUMBA_LOAD = 0.5
-
-
-def loading_time() -> float:
-    return 0.0 if "numba" in sys.modules else NUMBA_LOAD
 
 
 def count(mask: Array) -> int:

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from karush.backends.boxed import CALL, DENSE_ENTRY, ENTRY, FLOP, count, loading_time
+from karush.backends.boxed import CALL, DENSE_ENTRY, ENTRY, FLOP, count
 from karush.backends.boxed.split import HIGH, LOW, RADIUS, diagonal_of, split_of
 from karush.backends.coordinate.proximal import descend_together, penalties_of
 from karush.backends.dualising import to_dual
+from karush.backends.loading import loading_time
 from karush.backends.program import Program
 from karush.backends.run import Run
 
@@ -81,7 +82,9 @@ def cost(program: Program, tol: float) -> float:
         seconds *= UNPENALISED_SLOWNESS
     if dual and work <= LOCAL_ENTRIES * size <= LOCAL_ENTRIES**2 * rows:
         seconds *= sqrt(size)
-    return loading_time() + seconds * (DOMAIN_SLOWNESS if any(term.function.has_domain for term in split.smooth) else 1)
+    # Exact zeros are worth the wait, and only this method gives them.
+    loading = 0.0 if penalised and not dual else loading_time()
+    return loading + seconds * (DOMAIN_SLOWNESS if any(term.function.has_domain for term in split.smooth) else 1)
 
 
 def solve(program: Program, run: Run) -> str | None:

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from karush.backends.boxed import CALL, ENTRY, FLOP, loading_time
+from karush.backends.boxed import CALL, ENTRY, FLOP
 from karush.backends.boxed.split import diagonal_of, peel, split_of
 from karush.backends.dualising import to_dual
+from karush.backends.loading import loading_time
 from karush.backends.operators import Kernel
 from karush.backends.program import Program, Quadratic
 from karush.backends.run import Run

@@ -6,6 +6,7 @@ gradient and Hessian take one pass together.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,7 +36,7 @@ def _affines(program: Program) -> Iterator[Affine]:
 
 
 def is_distributed(program: Program) -> bool:
-    return bool(
+    return "dask" in sys.modules and bool(
         distributed_in([*(affine.matrix for affine in _affines(program)), *(q.form for q in program.quadratics)])
     )
 
