@@ -12,10 +12,15 @@ CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 
 @cache
 def capacity() -> float:
-    """The bytes that the machine or its container has; infinite where that cannot be found."""
+    """The bytes that the machine, its container or `ulimit -v` allows; infinite where that cannot be found."""
     limits = [float("inf")]
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with suppress(ImportError):
+        import resource
+
+        if (allowed := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            limits.append(allowed)
     for path in CONTAINER_LIMITS:
         with suppress(ValueError, OSError):
             limits.append(int(Path(path).read_text()))
@@ -24,4 +29,4 @@ def capacity() -> float:
 
 def require_memory(needed: float) -> None:
     if needed > capacity():
-        raise MemoryError(f"about {needed / 1e9:.3g} GB are needed, and there are {capacity() / 1e9:.3g} GB")
+        raise MemoryError(f"about {needed / 1e9:,.1f} GB are needed, and there are {capacity() / 1e9:,.1f} GB")

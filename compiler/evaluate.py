@@ -59,8 +59,11 @@ class Evaluator:
         if isinstance(node, Size):
             return np.float64(size_value(node.dim, self.values))
         if node not in self._known:
-            self._known[node] = apply(node, [self(arg) for arg in node.args])
+            self._known[node] = self.applied(node, [self(arg) for arg in node.args])
         return self._known[node]
+
+    def applied(self, node: Node, values: list[Any]) -> Any:
+        return apply(node, values)
 
     def shape(self, node: Node) -> tuple[int, ...]:
         return tuple(size_value(dim, self.values) for dim in node.shape)

@@ -58,6 +58,7 @@ class Node(sympy.Basic):
     shape: Shape
     span: Span | None
     variables: frozenset[str]
+    _kin: object = None  # shared by nodes found equal, so that a part used many times is compared once
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -84,12 +85,15 @@ class Node(sympy.Basic):
         return super().__hash__()
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Node)
-            and type(self) is type(other)
-            and hash(self) == hash(other)
-            and self._hashable_content() == other._hashable_content()
-        )
+        if self is other:
+            return True
+        if not isinstance(other, Node) or type(self) is not type(other) or hash(self) != hash(other):
+            return False
+        if self._kin is None or self._kin is not other._kin:
+            if self._hashable_content() != other._hashable_content():
+                return False
+            self._kin = other._kin = self._kin or other._kin or object()
+        return True
 
     @property
     def func(self) -> Callable[..., Node]:

@@ -59,9 +59,10 @@ def _wrong_names(plan: Plan, arrays: Mapping[str, Any]) -> KarushError:
         if name in plan.symbols:
             return DataError(f"`{name}` is a variable, so it takes no data.", None, "Pass a starting point as `start`.")
         takes = f"It takes {listed(plan.parameters)}." if plan.parameters else "It takes no data."
-        return DataError(
-            f"The model has no use for {listed(unknown)}.", None, did_you_mean(name, plan.accepted) + takes
-        )
+        hint = did_you_mean(name, plan.accepted)
+        if joined := next((other for other in plan.symbols if other[:-1] == name and other[-1].isalpha()), None):
+            hint = f"`{joined}` is one name: for a product write `{name} {joined[-1]}`. "
+        return DataError(f"The model has no use for {listed(unknown)}.", None, hint + takes)
     name, declared = missing[0], plan.parameters[missing[0]]
     message, span = f"There is no data for {listed(missing)}.", declared.symbol.span
     message += f" The model has no use for {listed(unknown)}." if unknown else ""

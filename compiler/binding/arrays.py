@@ -10,6 +10,9 @@ from karush.backends.operators.distributed import is_lazy
 from karush.dsl.syntax import canonical_name
 from karush.errors import DataError
 
+# Doubles that were all True. As indices they would pass for ones, whereas a False is refused as an index 0.
+_FULL_MASK = np.dtype(np.float64, metadata={"mask": True})
+
 
 def as_arrays(data: Mapping[str, Any]) -> dict[str, Any]:
     arrays = {}
@@ -62,7 +65,8 @@ def _as_numpy(name: str, value: Any) -> np.ndarray:
 
 def _as_doubles(name: str, array: Any) -> Any:
     if array.dtype.kind in "biuf":
-        return array.astype(np.float64)
+        is_full_mask = array.dtype == bool and isinstance(array, np.ndarray) and array.ndim == 1 and array.all()
+        return array.astype(_FULL_MASK if is_full_mask else np.float64)
     culprit = str(array.dtype)
     if array.dtype.kind in "OUS":
         for entry in array.flat:

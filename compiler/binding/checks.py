@@ -118,10 +118,13 @@ def check_indices(indexings: Sequence[Index], evaluate: Evaluator) -> None:
         for index, length in zip(node.args[1:], evaluate.shape(node.args[0])):
             if isinstance(index, Symbol) and not is_lazy(value := evaluate(index)):
                 wrong = (value < 1) | (value > length) | (value != np.floor(value))
+                as_mask = f"If it is a mask, filter by it: `for i = 1..n if {index.label}_i = 1`."
+                if value.dtype.metadata:
+                    raise ShapeError(f"`{index.label}` must hold indices, but holds booleans.", node.span, as_mask)
                 if wrong.any():
                     hint = "Indices start at 1, so add 1 to those that start at 0." if value.min() == 0 else None
                     if np.isin(value, (0, 1)).all():
-                        hint = f"{hint} If it is a mask, filter by it: `for i = 1..n if {index.label}_i = 1`."
+                        hint = f"{hint} {as_mask}"
                     message = (
                         f"`{index.label}` must hold indices from 1 to {length}, but {_first(index, value, wrong)}."
                     )

@@ -97,8 +97,8 @@ def _may_be_infinite(node: Node, is_limit: bool) -> Iterator[bool]:
     scales = isinstance(node, Mul | Outer) and any(
         isinstance(a, Ones) or isinstance(a, Number) and a.value for a in node.args
     )
-    for place in range(len(node.args)):
-        if isinstance(node, Compare) or (isinstance(node, Norm) and place):
+    for place in range(1 if isinstance(node, Norm) else len(node.args)):  # the order of a norm is not looked into
+        if isinstance(node, Compare):
             yield True
         else:
             rearranges = isinstance(node, Rearrangement) and place < len(node.operands)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
-from math import isclose, isfinite
+from math import isclose, isfinite, isnan
 from types import MappingProxyType
 from typing import Any
 
@@ -18,8 +18,8 @@ from karush.compiler.convexity.facts import roots_of
 from karush.compiler.convexity.needs import is_literal
 from karush.compiler.convexity.proof import prove
 from karush.compiler.evaluate import Evaluator
-from karush.compiler.rewriting.forms import is_affine
-from karush.dsl.atoms import AbsPower, Norm, Power
+from karush.compiler.rewriting.forms import is_affine, parameters_in
+from karush.dsl.atoms import AbsPower, Det, Norm, Power
 from karush.dsl.nodes import Node, Number, transform, walk
 from karush.dsl.problem import Constraint, Problem
 from karush.errors import ConvexityError
@@ -137,7 +137,9 @@ def _complaint(
 
 
 def _has_exponent(node: Node) -> bool:
-    return isinstance(node, Power | AbsPower | Norm) and bool(node.variables) and node.args[1].is_constant
+    if not isinstance(node, Power | AbsPower | Norm) or isinstance(node.args[0], Det):  # its 1/n must stay a name
+        return False
+    return bool(node.variables) and node.args[1].is_constant
 
 
 def _open_exponents(problem: Problem) -> list[Node]:
@@ -148,7 +150,11 @@ def _open_exponents(problem: Problem) -> list[Node]:
 
 def _exponent(node: Node, evaluate: Evaluator) -> float:
     with np.errstate(all="ignore"):
-        return float(evaluate(node))
+        value = float(evaluate(node))
+        if isnan(value):  # p / (p - 1) is 1 at p = inf
+            finite = {each.label: np.nan_to_num(evaluate(each)) for each in parameters_in(node)}
+            value = float(Evaluator({**evaluate.values, **finite})(node))
+    return value
 
 
 def _pinned(problem: Problem, exponents: Exponents) -> Problem:

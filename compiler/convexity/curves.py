@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import combinations
-from math import isfinite
+from math import inf, isfinite
 
 import numpy as np
 import sympy
@@ -41,6 +41,7 @@ from karush.dsl.nodes import Node, Number, Symbol, transform, walk
 from karush.dsl.properties import Monotonicity, Sign
 
 MOST_OPERANDS, MOST_ATOMS, MOST_NODES = 3, 8, 60
+LARGEST_EXPONENT = 64  # exact arithmetic is too slow beyond it
 # The search stops once this much effort has come to nothing, in units of one refutation by sampling.
 MOST_WASTED_EFFORT, COST_OF_CALCULUS = 300, 25
 POSITIVE = Interval.of_sign(Sign.POSITIVE)
@@ -92,7 +93,8 @@ class Template:
             if multiple := _multiple(node, operand):
                 shift = combined([(1, fixed(linear_form(node))), (-multiple, fixed(linear_form(operand)))])
                 return added([scaled(multiple, slot(index)), self._body(from_form(shift))])
-        if type(node) in SMOOTH:
+        is_tower = node.is_constant and sum(isinstance(part, Power) for part in walk(node)) > 1  # too large to be exact
+        if type(node) in SMOOTH and not is_tower:
             return type(node)(*map(self._body, node.args))
         if node not in self.arguments:
             self.arguments.append(node)
@@ -100,6 +102,9 @@ class Template:
 
     @property
     def is_usable(self) -> bool:
+        exponents = (part.args[1] for part in walk(self.body) if isinstance(part, Power) and part.args[1].is_constant)
+        if any(abs(exact(power) or inf) > LARGEST_EXPONENT for power in exponents):
+            return False
         return all(data.is_constant for data in self.arguments[len(self.operands) :])
 
 

@@ -7,13 +7,13 @@ from karush.compiler.convexity.facts import ModelFacts
 from karush.compiler.convexity.proof import Claim
 from karush.compiler.convexity.steps import Step
 from karush.compiler.evaluate import Evaluator
-from karush.compiler.rewriting.forms import is_affine, polynomial_degree
+from karush.compiler.rewriting.forms import is_affine, polynomial_degree, weighted_terms
 from karush.dsl import atoms
-from karush.dsl.algebra import Bilinear, Div, Neg
+from karush.dsl.algebra import Bilinear, Div, Mul, Neg
 from karush.dsl.constants import Inv
 from karush.dsl.nodes import Node, walk
 from karush.dsl.printing import to_text
-from karush.dsl.problem import Problem
+from karush.dsl.problem import Constraint, Problem
 from karush.dsl.properties import Curvature, Sign
 from karush.errors import ConvexityError
 
@@ -45,6 +45,21 @@ def _demand(claim: Claim, trail: list[Step], sense: str) -> str:
     return f"it is on the {'smaller' if fault.curvature is Curvature.CONVEX else 'greater'} side of an inequality"
 
 
+def _by_roots(claim: Claim, fault: Step) -> str | None:
+    """`x y >= 1` and `||z||^2 <= t^2` give convex sets, but their multipliers give no convex Lagrangian."""
+    constraint, node = claim.constraint, fault.written
+    is_product = isinstance(node, Mul) and all(arg.variables for arg in node.args)
+    if not constraint or fault.curvature is not Curvature.CONCAVE or not (is_product or isinstance(node, atoms.Power)):
+        return None
+    small, large = constraint.sides
+    is_monomial = [term for _, term in weighted_terms(large)] == [node] and polynomial_degree(node) == 2
+    if not is_monomial or not (small.is_constant or polynomial_degree(small) == 2):
+        return None
+    roots = Constraint(atoms.Sqrt(constraint.lhs), constraint.comparison, atoms.Sqrt(constraint.rhs))
+    signs = " and ".join(f"{to_text(arg)} >= 0" for arg in node.args if arg.variables)
+    return f"Where {signs}, take the root of both sides: `{to_text(roots)}`."
+
+
 def _advice(claim: Claim, fault: Step, facts: ModelFacts) -> str | None:
     node, comparison = fault.written, claim.constraint.comparison if claim.constraint else None
     if fault.curvature is Curvature.AFFINE and comparison == "=":
@@ -58,7 +73,9 @@ def _advice(claim: Claim, fault: Step, facts: ModelFacts) -> str | None:
     if isinstance(node, atoms.Min | atoms.Minimum) and fault.curvature is Curvature.CONVEX:
         return "A minimum of convex functions is seldom convex. Fix which one is least, solve, and choose again."
     if any(isinstance(part, atoms.Det) for part in (node, *node.args)):
-        return "log_det(X) is concave, and has the same maximiser as det(X) or a root of it."
+        return "log_det(X) is concave, and so is det(X)^(1/n) where X is declared n x n. Both grow with det(X)."
+    if advice := _by_roots(claim, fault):
+        return advice
     if isinstance(node, Div | atoms.Power):
         base = node.args[isinstance(node, Div)]
         if is_affine(base) and not facts.sign(base).weak and ("only where" in fault.rule or isinstance(node, Div)):
@@ -71,9 +88,6 @@ def _advice(claim: Claim, fault: Step, facts: ModelFacts) -> str | None:
         return "For a ratio whose two parts scale alike, fix one of them at 1 by a constraint, and optimise the other."
     if isinstance(node, Bilinear) and all(arg.variables for arg in node.args):
         left, right = node.args
-        if comparison and fault.curvature is Curvature.CONCAVE and not node.shape and not left.shape:
-            root = to_text(atoms.Sqrt(node))
-            return f"With both factors declared non-negative, {root} is concave: take the root of both sides."
         if not left.variables & right.variables:
             return f"It is affine once {' and '.join(sorted(right.variables))} is given as data, so you can alternate."
         if not all(Sign.NONNEGATIVE in facts.sign(arg) for arg in node.args) and polynomial_degree(node) > 2:

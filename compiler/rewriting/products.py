@@ -79,10 +79,10 @@ def square_over(factors: Factors, context: Context) -> Node | None:
     top, bottom = _split(factors)
     if len(top) != 1 or not bottom or not context.grant(Sign.NONNEGATIVE, *bottom):
         return None
-    parts, below = roots(product(top), Fraction(2), context), product(bottom)
-    if not parts:
-        return None
-    return added(_square_over(part, below) for part in parts)
+    for side in (1, -1):
+        if parts := roots(scaled(side, product(top)), Fraction(2), context):
+            return scaled(side, added(_square_over(part, product(bottom)) for part in parts))
+    return None
 
 
 def _square_over(part: Summand, below: Node) -> Node:

@@ -127,10 +127,11 @@ class QuadraticForm(NamedTuple):
         side, factor = self.middle
         if side == "entries":
             return weighted(weighted(self.weight, factor), Power(self.core, 2))
-        if factor.variables or not context.grant_psd(factor):
-            return None
-        root = MatrixRoot(factor)
-        return weighted(self.weight, Power(Map(side, root if side == "left" else root.T)(self.core), 2))
+        for weight, matrix in ((self.weight, factor), (negated(self.weight), negated(factor))):
+            if matrix.is_constant and context.grant_psd(matrix):
+                root = MatrixRoot(matrix)
+                return weighted(weight, Power(Map(side, root if side == "left" else root.T)(self.core), 2))
+        return None
 
 
 def quadratic_form(left: Node, right: Node, across: str | None = None) -> QuadraticForm | None:
@@ -264,6 +265,34 @@ def matrix_fraction(node: Node, context: Context) -> Node | None:
     if form and form.middle and form.middle.side == "left" and isinstance(form.middle.factor, Inv):
         return weighted(form.weight, atoms.MatrixFrac(form.core, form.middle.factor.args[0]))
     return None
+
+
+@rule("x' inv(P) x is convex in x and P together, where P is positive definite", Dot, Sum, Diag)
+def fractions_by_row(node: Node, context: Context) -> Node | None:
+    if isinstance(node, Diag):
+        first, *rest = chain(node.args[0])
+        is_form = len(rest) == 2 and isinstance(rest[0], Inv) and rest[1] == transposed(first)
+        return atoms.RowFractions(first, rest[0].args[0]) if is_form else None
+    product = node.args[0] if type(node) is Sum else node
+    axis = node.options.get("axis")
+    for core, image in (product.args, product.args[::-1]) if isinstance(product, Dot | Mul) else ():
+        if not isinstance(image, MatMul) or core.rank != 2 or core not in image.args:
+            continue
+        by_rows = image.args[0] == core
+        inverse = image.args[by_rows]
+        inverse = inverse.args[0] if isinstance(inverse, Transpose) else inverse
+        if isinstance(inverse, Inv) and axis in (None, "rows" if by_rows else "cols"):
+            if axis is None:
+                return atoms.MatrixFrac(transposed(core) if by_rows else core, inverse.args[0])
+            return atoms.RowFractions(core if by_rows else transposed(core), inverse.args[0])
+    return None
+
+
+@rule("the largest eigenvalue of inv(P) is 1 / lambda_min(P)", atoms.LambdaMax)
+def top_eigenvalue_of_inverse(node: Node, context: Context) -> Node | None:
+    (inverse,) = node.args
+    # Through the logarithm, whose domain keeps P positive definite.
+    return atoms.Exp(-atoms.Log(atoms.LambdaMin(inverse.args[0]))) if isinstance(inverse, Inv) else None
 
 
 def _gram_root(factors: list[Node], square: Node, context: Context) -> Node | None:

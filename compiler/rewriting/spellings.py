@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from fractions import Fraction
+
 from karush.compiler.rewriting.forms import exact, linear_form, negated, weighted
 from karush.compiler.rewriting.rules import Context, Stage, rule
-from karush.dsl.algebra import Sum
+from karush.dsl.algebra import Div, Sum
 from karush.dsl.arrays import Block, Stack
-from karush.dsl.atoms import Abs, AbsPower, Atom, Exp, Log, Maximum, Norm, Pos, Power
-from karush.dsl.nodes import Node
+from karush.dsl.atoms import Abs, AbsPower, Atom, Det, Exp, Log, Maximum, Norm, Pos, Power, RootDet, Sqrt
+from karush.dsl.nodes import Node, Number, Size
 from karush.dsl.properties import Sign
 
 
@@ -47,6 +49,19 @@ def variable_exponent(node: Node, context: Context) -> Node | None:
     if power.is_constant or not context.grant(Sign.NONNEGATIVE if base.variables else Sign.POSITIVE, base):
         return None
     return Exp(weighted(Log(base), power))
+
+
+@rule("det(X)^(1/n) is concave, where X is positive semidefinite", Power, Sqrt)
+def root_of_determinant(node: Node, context: Context) -> Node | None:
+    if not isinstance(node.args[0], Det):
+        return None
+    matrix, power = node.args[0].args[0], Number(Fraction(1, 2)) if isinstance(node, Sqrt) else node.args[1]
+    order = Size(matrix.shape[0])
+    context.settle(node.args[0])
+    if isinstance(power, Div) and exact(power.args[0]) == 1 and power.args[1] == order:
+        return RootDet(matrix)
+    share = exact(power * order)
+    return None if share is None else Power(RootDet(matrix), Number(share))
 
 
 @rule("max(x, 0) is the positive part", Maximum, stage=Stage.ALWAYS)

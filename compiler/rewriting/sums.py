@@ -19,7 +19,7 @@ from karush.compiler.rewriting.monomials import as_power, monomial, product
 from karush.compiler.rewriting.quadratic_forms import form_in, squares_by_axis
 from karush.compiler.rewriting.rules import Context, rule
 from karush.compiler.rewriting.spellings import power_of_norm
-from karush.dsl.algebra import Div, Dot, Mean, Mul, Sum, Transpose, spread
+from karush.dsl.algebra import Div, Dot, MatMul, Mean, Mul, Sum, Transpose, spread
 from karush.dsl.arrays import Block, Reshape, Stack, Vec
 from karush.dsl.atoms import Abs, AbsPower, Norm, Power, Sqrt
 from karush.dsl.atoms.hypot import Hypot
@@ -137,6 +137,19 @@ def root_of_sum(node: Node, context: Context) -> Node | None:
     if power == 2 and len(parts) == 2 and parts[1].entries.is_constant and not parts[0].is_summed:
         return Hypot(parts[0].entries, parts[1].entries)
     return reduced(parts, inner.shape, lambda entries, axis: Norm(entries, Number(power), axis=axis))
+
+
+@rule("a root of a sum of squares is a norm", Sqrt)
+def root_of_mixed_squares(node: Node, context: Context) -> Node | None:
+    """sqrt(G x^2), as a sum over the members of each group gives."""
+    (inner,) = node.args
+    if not isinstance(inner, MatMul) or inner.args[0].variables or [arg.rank for arg in inner.args] != [2, 1]:
+        return None
+    weights, root = inner.args[0], _root(inner.args[1], Fraction(2), context)
+    if root is None or not context.grant(Sign.NONNEGATIVE, weights):
+        return None
+    context.settle(inner)
+    return Norm(Sqrt(weights) * spread(root, weights.shape, "cols"), 2, axis="rows")
 
 
 @rule("a root of a sum of powers is a norm", Power)

@@ -32,6 +32,8 @@ from karush.dsl.atoms.norm import Norm
 from karush.dsl.atoms.piecewise import Abs, Huber, Pos
 from karush.dsl.atoms.power import AbsPower, Power, PowerPerspective, Sqrt
 from karush.dsl.atoms.power_sum import PowerSum
+from karush.dsl.atoms.root_det import RootDet
+from karush.dsl.atoms.row_fractions import RowFractions
 from karush.dsl.atoms.scaled_losses import HuberPerspective, LogSumExpPerspective
 from karush.dsl.atoms.softplus import Softplus
 from karush.dsl.atoms.square_over import QuadOverLin, SquareOver

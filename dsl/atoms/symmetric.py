@@ -64,6 +64,14 @@ def symmetric_variable(cones: Cones, size: int) -> Any:
     return cones.variable(size * (size + 1) // 2)[np.maximum(places, places.T)]
 
 
+def determinant_factors(cones: Cones, z: Any) -> Any:
+    """det Z is the largest product of the diagonal of a triangular L with [Z, L; L', diag(L)] semidefinite."""
+    size = isqrt(z.shape[1])
+    factor, steps = symmetric_variable(cones, size), np.arange(size)
+    cones.semidefinite(block_matrix(cones, square(z), factor * np.tri(size), factor * np.eye(size)))
+    return factor[steps, steps]
+
+
 class NegativeLogDet(HasPerspective):
     smooth = True
     has_domain = True
@@ -101,11 +109,9 @@ class NegativeLogDet(HasPerspective):
         return self.clip(direction), np.zeros(1)
 
     def perspective_form(self, cones: Cones, z: Any, scale: Any) -> Any:
-        # det Z is the largest product of the diagonal of a triangular L with [Z, L; L', diag(L)] semidefinite.
         size = isqrt(z.shape[1])
-        factor, logs, steps = symmetric_variable(cones, size), cones.variable(size), np.arange(size)
-        cones.semidefinite(block_matrix(cones, square(z), factor * np.tri(size), factor * np.eye(size)))
-        cones.exponential(logs, scale + np.zeros(size), factor[steps, steps])
+        factors, logs = determinant_factors(cones, z), cones.variable(size)
+        cones.exponential(logs, scale + np.zeros(size), factors)
         return -logs.reshape(1, size).sum(1)
 
 
@@ -192,7 +198,7 @@ def identity(size: Any) -> Node:
 
 class Det(Node):
     name = "det"
-    summary = "determinant of a data matrix; also in log(det(X))"
+    summary = "determinant of a data matrix; also in log(det(X)) and det(X)^(1/n)"
     template = "np.linalg.det({0})"
 
     def infer_shape(self) -> Shape:

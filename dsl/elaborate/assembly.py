@@ -3,13 +3,14 @@
 import heapq
 import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import count
 from typing import Literal
 
 import sympy
 
 from karush.dsl import limits
-from karush.dsl.algebra import Sum
+from karush.dsl.algebra import Add, Neg, Sum
 from karush.dsl.elaborate import fields, reductions
 from karush.dsl.elaborate.binders import Binder
 from karush.dsl.elaborate.constraints import constraints
@@ -22,7 +23,7 @@ from karush.dsl.elaborate.refusals import NeedsData, ReadingError
 from karush.dsl.elaborate.sizes import Site, Sizes, expanded, is_inferred
 from karush.dsl.elaborate.tables import fill
 from karush.dsl.elaborate.unknowns import refuse_shared_attribute, variable_names
-from karush.dsl.nodes import Dim, Node, Number, Shape, describe_shape, size_symbol
+from karush.dsl.nodes import Dim, Node, Number, Shape, Symbol, describe_shape, size_symbol, walk
 from karush.dsl.problem import Problem
 from karush.dsl.syntax.tree import Attribute, Declared, Definition, Syntax, Term
 from karush.errors import ShapeError
@@ -51,14 +52,30 @@ class Assembly:
             self._name_sizes(sizes)
             problem = self._pass(forms, Sizes(sizes.solved))
         refuse_shared_attribute(self.names, self.reader.shapes)
+        if not self.variables.isdisjoint(self.unshaped):
+            self._refuse_offset_of_matrix(problem)
         return with_symmetry(problem)
+
+    def _refuse_offset_of_matrix(self, problem: Problem) -> None:
+        """In `X W + b` with b of undeclared shape, b may be one number or one for each column."""
+        roots = [problem.objective, *(side for constraint in problem.constraints for side in constraint.sides)]
+        sums = (node for node in walk(*roots) if isinstance(node, Add) and node.rank == 2)
+        for term in (arg.args[0] if isinstance(arg, Neg) else arg for node in sums for arg in node.args):
+            if not (isinstance(term, Symbol) and term.variables and (name := term.label) in self.unshaped):
+                continue
+            if self.uses.is_open_offset(name) and (not term.rank or name[0].islower()):
+                hint = f"Declare `variable {name}` for one number, or `variable {name}[k]` and add `ones(n) {name}'`."
+                raise ReadingError(f"`{name}` is added to a matrix, so its shape has two readings.", term.span, hint)
+
+    @cached_property
+    def uses(self) -> Uses:
+        return Uses(self.names, self.variables)
 
     def _search(self) -> tuple[dict[str, Form], Problem]:
         """Start from the likeliest shapes. Where they do not fit, change a name at that place, and go on from
         whichever attempt got farthest."""
-        uses = Uses(self.names, self.variables)
         data = {name: shape for name, shape in self.data_shapes.items() if name not in self.variables}
-        options = [uses.forms(name, data) for name in self.unshaped]
+        options = [self.uses.forms(name, data) for name in self.unshaped]
         pending = [(0, 0, (0,) * len(options))]
         errors: list[ShapeError] = []
         tried, order, work = set(), count(1), 0
@@ -69,7 +86,7 @@ class Assembly:
             tried.add(choice)
             forms = {name: each[k] for name, each, k in zip(self.unshaped, options, choice)}
             try:
-                return self._with_scalars(forms, self._pass(forms, Sizes()), uses)
+                return self._with_scalars(forms, self._pass(forms, Sizes()))
             except ShapeError as error:
                 errors.append(error)
                 work += self.reader.sizes.progress
@@ -94,10 +111,10 @@ class Assembly:
         excused = self.variables if isinstance(error, ReadingError) and "matrix" in error.message else set()
         return [k for k, name in enumerate(self.unshaped) if name in found and name not in excused]
 
-    def _with_scalars(self, forms: dict[str, Form], problem: Problem, uses: Uses) -> tuple[dict[str, Form], Problem]:
+    def _with_scalars(self, forms: dict[str, Form], problem: Problem) -> tuple[dict[str, Form], Problem]:
         """An array whose size nothing else settles, such as xi in `||w|| <= xi`, is a scalar."""
         guessed = [name for name, form in forms.items() if form and name not in self.data_shapes]
-        loose = [name for name in guessed if uses.could_be_scalar(name)]
+        loose = [name for name in guessed if self.uses.could_be_scalar(name)]
         shapes = {name: self._symbols(shape) for name, shape in self.reader.shapes.items()}
         tied = {symbol for name, symbols in shapes.items() if name not in loose for symbol in symbols}
         loose = [name for name in loose if shapes[name] and all(is_inferred(s) and s not in tied for s in shapes[name])]

@@ -9,6 +9,7 @@ import sympy
 
 from karush.dsl import limits
 from karush.dsl.arrays import Index, Stack
+from karush.dsl.atoms import Maximum
 from karush.dsl.elaborate import calls, fields, matrices
 from karush.dsl.elaborate.fields import Value
 from karush.dsl.elaborate.names import clause_indices
@@ -65,7 +66,7 @@ class Binder:
             if new and clause.value == ("=",):
                 hint = f"Write `{new[0].value} = 1..n`, or under a sum `sum_{{{new[0].value}=1}}^n`."
                 raise ParseError("This range has no last value.", clause.span, hint)
-            for index in new:
+            for index in {term.value: term for term in new}.values():
                 self._bind_range(index, None, None)
             return
         source = clause.args[1]
@@ -192,6 +193,14 @@ class Binder:
 
 
 def conditions_of(clause: Term) -> list[Condition]:
+    clause = clause.bare
+    if clause.kind == "chain" and "or" in clause.value:
+        cut = clause.value.index("or")
+        sides = (clause.value[:cut], clause.args[: cut + 1]), (clause.value[cut + 1 :], clause.args[cut + 1 :])
+        left, right = (Term("chain", clause.span, tests, args) if tests else args[0] for tests, args in sides)
+        return [Condition(left, "or", right)]
+    if clause.kind == "bracket":
+        return [condition for item in clause.items for condition in conditions_of(item)]
     if clause.kind != "chain" or not set(clause.value) <= _TESTS.keys():
         hint = "Write a range such as `i = 1..n`, or a comparison such as `i != j`. Put `for` last on its line."
         raise ParseError(f"`{clause.text}` is neither a range nor a condition.", clause.span, hint)
@@ -203,6 +212,10 @@ def conditions_of(clause: Term) -> list[Condition]:
 def mask_of(reader: Reader, at: Site, conditions: Sequence[Condition]) -> Value | None:
     mask = None
     for left, test, right in conditions:
-        holds = calls.compare(at, test, reader.value(left), reader.value(right))
+        if test == "or":
+            sides = (mask_of(reader, at, conditions_of(side)) for side in (left, right))
+            holds = fields.entrywise(at, Maximum, [side for side in sides if side is not None])
+        else:
+            holds = calls.compare(at, test, reader.value(left), reader.value(right))
         mask = holds if mask is None else fields.times(at, mask, holds)
     return mask if mask is None else fields.settled(at, mask)

@@ -10,7 +10,7 @@ import sympy
 
 from karush.dsl import atoms, limits
 from karush.dsl.algebra import Transpose
-from karush.dsl.arrays import Eye
+from karush.dsl.arrays import Eye, Ones
 from karush.dsl.elaborate import binders, blocks, calls, fields, matrices, reductions, subscripts
 from karush.dsl.elaborate.binders import Binding
 from karush.dsl.elaborate.fields import Field, Value
@@ -76,6 +76,9 @@ class Reader:
             return self.sizes.current(size_symbol(value))
         if kind in ("bound", "new"):
             return size_symbol(f"@{value}")
+        if kind == "power" and term.args[0].kind in ("number", "size", "name"):
+            base, power = self.maybe_dim(term.args[0]), term.args[1].bare.value
+            return base ** int(power) if base is not None and power in range(limits.SIZE_POWER + 1) else None
         if term.size > limits.SIZE_TERMS or kind not in ("let", "sum", "product", "minus"):
             return self.end if kind == "word" and value == "end" else None
         parts = [self.maybe_dim(arg) for arg in term.args or [self.let_terms[value]]]
@@ -163,6 +166,8 @@ def _product(reader: Reader, term: Term) -> Value:
             if place:
                 _refuse_spaced_index(parts[place - 1], factors[-1], part)
                 factors[-1] = blocks.as_factor(at, parts[place - 1], factors[-1], value)
+            if place == len(parts) - 1 == 1 and parts[0].value == 1 and matrices.is_row(value):  # `1 b'` repeats b
+                factors = [at(Ones, at.size(reader.sizes.unknown(f"size(1 at {term.span.start})")))]
             factors.append(value)
             continue
         here, bottom = Site(reader.sizes, cover(term.span, part.span)), reader.value(part.args[0])

@@ -9,6 +9,7 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any
 
+from karush.dsl import limits
 from karush.dsl.algebra import Add, Div, Dot, MatMul, Mul, Neg, Outer, Sum, Transpose, quoted
 from karush.dsl.elaborate.refusals import ReadingError
 from karush.dsl.elaborate.sizes import Site
@@ -46,6 +47,9 @@ def aligned(at: Site, args: Sequence[Node]) -> Sequence[Node]:
     for other in arrays[1:]:
         if other.rank != arrays[0].rank:
             _refuse_mixed_ranks(at, args)
+        row, matrix = (other, arrays[0]) if is_row(other) else (arrays[0], other)
+        if is_row(row) and at.sizes.current(matrix.shape[0]) != 1:
+            raise misfit(at, matrix, row, f"Only scalars broadcast: `ones(m) {quoted(row).strip('`')}` repeats it.")
         if not all(map(at.sizes.equate, arrays[0].shape, other.shape)):
             raise misfit(at, arrays[0], other, "Check the declared sizes.")
     return args
@@ -60,7 +64,7 @@ def _refuse_mixed_ranks(at: Site, args: Sequence[Node]) -> None:
     by_rank = {arg.rank: arg for arg in args}
     if 1 in by_rank and 2 in by_rank:
         vector, matrix = by_rank[1], by_rank[2]
-        name = quoted(vector).strip("`")
+        name = quoted(vector.args[0] if isinstance(vector, Neg) else vector).strip("`")
         name = name if name.isidentifier() else f"({name})"
         hint = f"Only scalars broadcast: `ones(m) {name}'` repeats it as rows, and `{name} ones(n)'` as columns."
         kind = "a row" if is_row(matrix) else describe_shape(matrix.shape)
@@ -93,6 +97,8 @@ def times(at: Site, left: Node, right: Node) -> Node:
     if is_row(right):
         return at(Transpose, times(at, left, upright(right)))
     scalars, last = _coefficient(right)
+    if len(scalars) > limits.TREE_DEPTH:
+        raise ParseError(f"A product may have {limits.TREE_DEPTH} factors at most.", at.span, "Write a power.")
     return reduce(lambda product, factor: at(Mul, product, factor), [*scalars, last], left)
 
 
@@ -122,7 +128,7 @@ def dot(at: Site, left: Node, right: Node) -> Node:
     if not (left.rank or right.rank):
         return times(at, left, right)
     if left.rank != right.rank or not all(map(at.sizes.equate, left.shape, right.shape)):
-        raise misfit(at, left, right, "An inner product needs two arrays of one shape.")
+        raise misfit(at, left, right, "An inner product needs two arrays of one shape. Other products are `A x`.")
     return _bilinear(at, Dot, left, right)
 
 

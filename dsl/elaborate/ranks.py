@@ -168,6 +168,10 @@ class Uses:
             raise ParseError(f"The variable `{name}` could be a scalar or a vector.", span, hint)
         return Use.BOUNDED not in uses
 
+    def is_open_offset(self, name: str) -> bool:
+        uses = self.of[name]
+        return bool(uses & {Use.OFFSET, Use.SLACK}) and not uses & {Use.SCALAR, Use.MATRIX}
+
     def could_be_scalar(self, name: str) -> bool:
         is_factor = Use.COEFFICIENT in self.of[name] and name[0].isupper()
         return not is_factor and self.of[name] <= {Use.ANY, Use.BOUNDED, Use.COEFFICIENT}

@@ -30,10 +30,9 @@ def reduce(reader: Reader, term: Term) -> Value:
         hint = "Maximise `geo_mean(x)` or `sum_i log(x_i)`, which has the same solution."
         raise ParseError("A product over an index is not convex as it stands.", term.span, hint)
     outer = reader.scope
-    value = _running_sum(reader, at, term)
+    binder = Binder(reader, at, clauses, body)
+    value = _running_sum(reader, at, binder, body) if term.value == "sum" else None
     if value is None:
-        reader.scope = outer
-        binder = Binder(reader, at, clauses, body)
         if term.value in ("sum", "mean"):
             guard(reader, at, binder, body)
             value = fields.total(at, masked(at, binder, reader.value(body)), binder.axes)
@@ -63,19 +62,22 @@ def _extreme(reader: Reader, at: Site, binder: Binder, term: Term) -> Value:
     return fields.made(at, table, field.shape, field.is_row)
 
 
-def _running_sum(reader: Reader, at: Site, term: Term) -> Value | None:
-    """`sum_{j=1}^i x_j` is cumsum(x), which needs no triangular mask."""
-    body, clause = term.args[:2]
-    if term.value != "sum" or len(term.args) > 2 or clause.value != ("=",) or clause.args[1].kind != "range":
+def _running_sum(reader: Reader, at: Site, binder: Binder, body: Term) -> Value | None:
+    """`sum_{j=1}^i x_j` and `sum_{j <= i} x_j` are cumsum(x), which needs no triangular mask."""
+    if len(binder.conditions) != 1 or binder.conditions[0].test != "<=":
         return None
-    index, (first, last) = clause.args[0], clause.args[1].args
-    outer = reader.scope[last.value] if last.kind == "bound" else None
-    if outer is None or outer.values is not None or reader.maybe_dim(first) != outer.first:
+    index, _, last = binder.conditions[0]
+    if binder.names != [index.value] or last.kind != "bound" or last.value == index.value:
+        return None
+    scope = reader.scope
+    own, outer = scope[index.value], scope[last.value]
+    if (own.values, outer.values, own.first, own.last) != (None, None, outer.first, outer.last):
         return None
     if any(part.kind == "reduce" or part.kind == "bound" and part.value != index.value for part in body.walk()):
         return None
-    reader.scope = reader.scope | {index.value: outer}
+    reader.scope = scope | {index.value: outer}
     field = fields.as_field(reader.value(body))
+    reader.scope = scope
     if field.formula.axes != {outer.axis}:
         return None
     table = lower(at, field.formula)

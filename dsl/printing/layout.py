@@ -8,10 +8,12 @@ from enum import IntEnum
 from fractions import Fraction
 from typing import ClassVar, NamedTuple
 
+from karush.dsl import limits
 from karush.dsl.algebra import Neg
 from karush.dsl.arrays import Index, Range
 from karush.dsl.nodes import Dim, Leaf, Node, Number
-from karush.dsl.problem import Constraint, Declaration, Problem
+from karush.dsl.problem import Bound, Constraint, Declaration, Problem
+from karush.errors import KarushError
 
 
 class Level(IntEnum):
@@ -64,12 +66,14 @@ class Printer:
 
     def __init__(self, lets: Iterable[tuple[str, Node]] = ()) -> None:
         self.names: dict[Node, str] = {}
+        self._pieces: dict[int, tuple[Node, Piece]] = {}  # by identity, as 2 and 2.0 are equal but print apart
         for name, value in lets:
             self.define(name, value)
 
     def define(self, name: str, value: Node) -> None:
         if not isinstance(value, Leaf):
             self.names.setdefault(value, name)
+            self._pieces.clear()
 
     def show(self, item: Node | Constraint | Problem) -> str:
         if isinstance(item, Problem):
@@ -77,6 +81,15 @@ class Printer:
         return self.chain([item]) if isinstance(item, Constraint) else self.piece(item).text
 
     def piece(self, node: Node) -> Piece:
+        if id(node) not in self._pieces:
+            piece = self._laid_out(node)
+            if len(piece.text) > limits.PRINTED_LENGTH:
+                message = f"This formula would print as more than {limits.PRINTED_LENGTH:,} characters."
+                raise KarushError(message, node.span, "Make a much repeated `let` a variable with a constraint.")
+            self._pieces[id(node)] = node, piece
+        return self._pieces[id(node)][1]
+
+    def _laid_out(self, node: Node) -> Piece:
         if node in self.names:
             return Piece(self.name(self.names[node]))
         if method := getattr(self, f"print_{type(node).__name__}", None):
@@ -105,10 +118,11 @@ class Printer:
             self.define(name, value)
 
     def bounds(self, declared: Declaration) -> list[str]:
-        lower, upper = declared.lower, declared.upper
-        if lower and upper and lower.strict == upper.strict:
+        lower = declared.lower or (Bound(Number(-math.inf)) if declared.reaches_minus_inf else None)
+        upper = declared.upper or (Bound(Number(math.inf)) if declared.reaches_inf else None)
+        if lower and upper:
             ends = f"{self.show(lower.value)}, {self.show(upper.value)}"
-            return [f"{self.comparisons['in']} {f'({ends})' if lower.strict else f'[{ends}]'}"]
+            return [f"{self.comparisons['in']} {'(' if lower.strict else '['}{ends}{')' if upper.strict else ']'}"]
         return [
             f"{side if bound.strict else self.comparisons[side + '=']} {self.at(Level.NEGATED, bound.value)}"
             for side, bound in ((">", lower), ("<", upper))

@@ -1,5 +1,6 @@
 """What the parser does at each rule of the grammar: build the tree, and refuse text that has two readings."""
 
+from itertools import pairwise
 from math import gcd, isinf
 from typing import Any
 
@@ -11,6 +12,7 @@ from karush.errors import ParseError, Span
 
 # `x^3/2` may be a root; nobody reads `x^2/10` so.
 _LARGEST_ROOT = 4
+_NUMERALS = ("number", "sum", "minus")
 
 
 class _Chain:
@@ -234,6 +236,10 @@ class Builder:
 
     def bracket(self, parts: list[Any]) -> Term:
         opening, rows, closing = parts
+        items = [item for row in rows for item in row]
+        if opening.text == "[" and (len(items) > 1 or all(t.kind in _NUMERALS for t in items[0].walk())):
+            for item in items:
+                _refuse_loose_sign(item)
         args = tuple(Term("row", cover(row[0].span, row[-1].span), None, tuple(row)) for row in rows)
         return Term("bracket", cover(opening.span, closing.span), opening.text + closing.text, args)
 
@@ -265,6 +271,16 @@ def _refuse_bare_fraction(left: Term, slash: Token, right: Term) -> None:
     if (tight and (top == 1 or is_root)) or exponent.value == 1:
         base, fraction = left.args[0].text, f"{exponent.text}/{right.text}"
         raise _two_readings(cover(left.span, right.span), f"{base}^({fraction})", f"({left.text})/{right.text}")
+
+
+def _refuse_loose_sign(item: Term) -> None:
+    """In square brackets, `1 -2` is two entries to a reader of MATLAB."""
+    for before, after in pairwise(item.args if item.kind == "sum" else ()):
+        rest = item.span.source[before.span.end : after.span.end]
+        signed = rest.lstrip()
+        if signed != rest and not signed[1].isspace():
+            span = cover(before.span, after.span)
+            raise _two_readings(span, f"{before.text}, {signed}", f"{before.text} {signed[0]} {signed[1:]}")
 
 
 def _shared_bounds(relations: list[Relation]) -> list[Relation]:

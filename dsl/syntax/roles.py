@@ -91,8 +91,7 @@ class _Roles:
         if before.type in ("SUB", "UPTO", "DECLARE"):
             return True
         if word == "or" and before.type in ENDS_OPERAND and word not in self.declared:
-            hint = "In a filter write `(a > 1) + (b > 1) > 0`. A choice between constraints is not convex."
-            raise ParseError("There is no `or`.", token.span, hint)
+            return self.alternative(token)
         if before.type in ENDS_OPERAND and word not in _WORDS and self.starts_range(-1):
             self.done.append(Token("FOR", "for", token.span))
             self.ranging = True
@@ -115,6 +114,16 @@ class _Roles:
             return False
         if after.glued and after.text == "(" and not self.is_entry(stem, subscript):
             token.type = "FUNCTION"
+        return True
+
+    def alternative(self, token: Token) -> bool:
+        """`or` joins the comparisons of a filter into one chain."""
+        if not (self.ranging or self.brackets):
+            raise ParseError("A choice between constraints is not convex.", token.span, "Solve once for each.")
+        beside = (other.text for other, depth in zip(self.tokens, depths(self.tokens)) if depth == len(self.brackets))
+        if "and" in beside:
+            raise ParseError("`and` beside `or` can be read in two ways.", token.span, "Write `a and (b or c)`.")
+        token.type = "COMPARE"
         return True
 
     def is_entry(self, stem: str, subscript: str) -> bool:

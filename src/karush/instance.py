@@ -14,14 +14,14 @@ from karush.compiler.binding import as_arrays, bind
 from karush.compiler.certificate import Certifier
 from karush.compiler.conflicts import describe_conflict, describe_rows
 from karush.compiler.convexity import Analysis, analyse, analyse_with_data
-from karush.compiler.evaluate import Evaluator
 from karush.compiler.lowering import lower
 from karush.compiler.oracle import solve_with_oracle
+from karush.compiler.room import CarefulEvaluator, within_limits
 from karush.compiler.solving import Outcome, Request, solve_program
 from karush.dsl.algebra import quoted
 from karush.dsl.nodes import size_value
 from karush.dsl.problem import Problem
-from karush.errors import DataError, ShapeError
+from karush.errors import ConvexityError, DataError, ShapeError
 from karush.function import Array
 from karush.solution import Named, Solution
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 
 class Instance:
+    @within_limits()
     def __init__(self, problem: Problem, analysis: Analysis, arrays: Mapping[str, Any], explains: bool = True) -> None:
         self.began, self.problem = time.perf_counter(), problem
         try:
@@ -40,7 +41,19 @@ class Instance:
             if (bounded := with_finite_costs(problem, arrays)) is None:
                 raise
             self.problem, self.values, analysis = bounded[0], bind(*bounded), analyse(bounded[0])
-        evaluate = Evaluator(self.values)
+        evaluate = CarefulEvaluator(self.values)
+        try:
+            self._lower(analysis, evaluate, explains)
+        except ConvexityError:
+            from karush.compiler.infinite_costs import with_finite_exponents
+
+            with np.errstate(all="ignore"):
+                if (limit := with_finite_exponents(self.problem, evaluate)) is None:
+                    raise
+            self.problem = limit
+            self._lower(analyse(limit), evaluate, explains)
+
+    def _lower(self, analysis: Analysis, evaluate: CarefulEvaluator, explains: bool) -> None:
         with np.errstate(all="ignore"):
             self.analysis = analyse_with_data(analysis, evaluate, explains)
         self.lowered = lower(self.analysis.problem, self.analysis.implied, self.analysis.facts, evaluate)
@@ -58,6 +71,7 @@ class Instance:
         slopes = {t: u for t, u in zip(lowered.program.terms, start.slopes) if u.shape == (t.groups, t.width)}
         return Candidate(x, lowered.multipliers(start.duals), slopes)
 
+    @within_limits()
     def solve(self, request: Request) -> Outcome:
         lowered, request = self.lowered, replace(request, read=self._named)
         if lowered.contradictions:

@@ -12,6 +12,7 @@ from typing import Any
 
 from karush.compiler.binding import as_arrays
 from karush.compiler.convexity import Analysis, analyse
+from karush.compiler.room import within_limits
 from karush.compiler.router import Router
 from karush.derivations import Derivations
 from karush.dsl.elaborate import NeedsData, elaborate, signature
@@ -59,6 +60,7 @@ class Model(Derivations):
         """By way of its text, so that what is printed is what runs."""
         return cls(to_text(problem), data)
 
+    @within_limits()
     def _compiled(self, arrays: Data) -> tuple[Problem, Analysis]:
         shapes = {name: value.shape for name, value in arrays.items()}
         key = signature(self._syntax, shapes)

@@ -65,6 +65,8 @@ CASES = [
     a.PowerPerspective(x, t, 1.5),
     a.LogDet(P),
     a.LogDetPerspective(P, t),
+    a.RootDet(P),
+    a.RowFractions(R.T, P),
     a.LambdaMax(S),
     a.LambdaMin(S),
     *(a.MatrixFrac(*pair) for pair in ((x, P), (R, P), (x, D), (c, P))),
@@ -99,6 +101,8 @@ class Numeric(NamedTuple):
 
 def rows_of(atom, arrays):
     arrays = [np.broadcast_to(v, concrete(atom.slope_shape(arg))) for arg, v in zip(atom.operands, arrays)]
+    if isinstance(atom, a.RowFractions):
+        return np.column_stack([arrays[0], np.tile(arrays[1].ravel(), (len(arrays[0]), 1))])
     if isinstance(atom, a.MatrixFunction):
         return np.concatenate([array.ravel() for array in arrays])[None, :]
     if isinstance(atom, a.Reduction):
@@ -108,11 +112,11 @@ def rows_of(atom, arrays):
 
 
 def operands_of(atom, rows):
-    """The inverse of rows_of."""
+    """The adjoint of rows_of."""
     shapes = [concrete(atom.slope_shape(operand)) for operand in atom.operands]
     cuts = np.cumsum([int(np.prod(shape)) for shape in shapes])
     numbers = [part.reshape(shape) for part, shape in zip(np.split(np.arange(cuts[-1]), cuts[:-1]), shapes)]
-    entries = rows.ravel()[np.argsort(rows_of(atom, numbers).ravel())]
+    entries = np.bincount(rows_of(atom, numbers).ravel(), rows.ravel())
     return [entries[part] for part in numbers]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from karush import compile_model
+from karush.compiler import room
 from karush.dsl import limits
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -26,4 +27,5 @@ def test_models_are_convex(text):
 def test_limits_are_those_in_force():
     stated = re.findall(r"\d[\d,]*\d|\d", PAGE.partition("## Limits")[2])
     in_force = limits.TEXT_LENGTH, limits.NESTING, limits.TREE_SIZE, limits.TREE_DEPTH, limits.INDICES, limits.ENTRIES
+    in_force += room.VARYING_BYTES, room.CONSTANT_BYTES, limits.PRINTED_LENGTH
     assert stated == [f"{limit:,}" for limit in in_force]
