@@ -22,7 +22,8 @@ class Builder:
 
     concatenate = staticmethod(concatenate)
 
-    def __init__(self, sizes: Sequence[int]) -> None:
+    def __init__(self, sizes: Sequence[int], is_fine: bool = False) -> None:
+        self.is_fine = is_fine  # every cone and variable has a unit of its own, and not that of its block
         self.symbols = self.variables = self.rows = 0
         self.definitions: list[tuple[Array, Array, Array]] = []  # symbols as functions of the variables
         self.offsets: list[Array] = []
@@ -47,6 +48,12 @@ class Builder:
         identity = Entries(np.arange(len(columns)), columns, np.ones(len(columns)))
         return Expression.of_symbols(self._define(identity, np.zeros(len(columns))).reshape(shape))
 
+    def blocks(self) -> Array:
+        """For each variable, the number of the block whose unit it shares."""
+        if self.is_fine:
+            return np.arange(self.variables)
+        return np.repeat(np.arange(len(self.block_sizes)), self.block_sizes)
+
     def argument(self, affine: Affine) -> tuple[Expression, bool]:
         """Symbols that stand for it, and whether each is a multiple of a single variable."""
         require_memory(BYTES_PER_ENTRY * affine.matrix.entries)
@@ -60,7 +67,7 @@ class Builder:
 
         With `shares`, the parts need no common scale: each has that share of one dial, and the rest of another.
         """
-        dial = self.dials.new(2 if shares else 1)
+        dial = self.dials.new(2 if shares else 1, parts[0].shape[1] if self.is_fine else 1)
         for part, share in zip(parts, shares or [1.0] * len(parts)):
             self.dials.assign(part.size, dial, dial + bool(shares), share)
         return self._stack(kind, parts, alpha)

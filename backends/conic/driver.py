@@ -55,7 +55,7 @@ def solve_cone_form(program: Program, run: Run, settles: Method) -> str | None:
 
 
 def _settles(formulation: Formulation, run: Run) -> bool:
-    """After a failure, a ray is sought without the objective, and an optimum in the units that the failure revealed."""
+    """After a failure, a ray is sought without the objective, and an optimum in other units."""
     program, attempt = formulation.program, Attempt(formulation, Scaling(formulation.problem), run)
     if attempt.settles():
         return True
@@ -63,6 +63,10 @@ def _settles(formulation: Formulation, run: Run) -> bool:
         problem = formulation.problem
         bare = replace(problem, P=Entries.joined([]), q=np.zeros(len(problem.q)))
         if Attempt(formulation, Scaling(bare), run).settles():
+            return True
+    if formulation.cones.dials.has_symmetries:
+        fine = Formulation(program, formulation.farthest, is_fine=True)
+        if Attempt(fine, Scaling(fine.problem), run).settles():
             return True
     for _ in range(MOST_RESCALINGS):
         if (sizes := attempt.sizes()) is None:

@@ -23,13 +23,16 @@ class NoConeForm(Exception):
 
 
 class Formulation:
-    def __init__(self, program: Program, farthest: float = np.inf, sizes: Array | None = None) -> None:
+    def __init__(
+        self, program: Program, farthest: float = np.inf, sizes: Array | None = None, is_fine: bool = False
+    ) -> None:
         """Linear limits at `farthest` or beyond are left out.
 
         `sizes` are those of the cone program's variables, where an earlier attempt has shown them.
+        `is_fine` fits a unit to each variable and cone, and not to each block of them.
         """
         self.farthest = farthest
-        self.program, self.cones = program, Builder([block.stop - block.start for block in program.blocks])
+        self.program, self.cones = program, Builder([block.stop - block.start for block in program.blocks], is_fine)
         self.arguments: dict[Term, Array] = {}  # the symbols of each term's argument
         self.compressed: dict[Term, Compressed] = {}
         self.forms: list[tuple[Array, Array, Array]] = []  # the objective's Hessian, over the symbols

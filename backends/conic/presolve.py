@@ -51,8 +51,8 @@ class Reduction:
         matrix = self.entries.matrix(cones.rows, len(self.offset)) @ self.definitions
         b = np.concatenate([np.zeros(0), *cones.constants]) + self.entries.times(self.offset, cones.rows)
         self.row_map, units = None, np.ones(len(q)) if sizes is None else sizes
-        self.blocks = np.repeat(np.arange(len(cones.block_sizes)), cones.block_sizes)[self.free]
-        if len(cones.block_sizes) > 1 or len(set(cones.dials.leaders)) < len(cones.dials.leaders):
+        self.blocks = cones.blocks()[self.free]
+        if len(cones.block_sizes) > 1 or cones.dials.has_symmetries:
             row_map, units = cones.dials.fit(Entries.of(matrix), b, q, P.diagonal(len(q)), self.blocks, sizes)
             self.row_map = row_map.matrix(cones.rows, cones.rows)
             matrix, b = self.row_map @ matrix, self.row_map @ b

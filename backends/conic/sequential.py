@@ -38,6 +38,12 @@ class Model(Function):
         self._expand(term.function.interior(term.groups, term.width))
         self.damping = FIRST_DAMPING * (np.trace(self.blocks, axis1=1, axis2=2).mean() or 1.0)
 
+    def weigh_against(self, linear: Array) -> None:
+        """For a term in a constraint: a first guess at the multiplier, from the sizes of the two gradients."""
+        own = np.abs(self.term.argument.matrix.T @ (self.weight[:, None] * self.slope).ravel()).max()
+        if own > 0 and linear.any():
+            self.weight = self.weight * (np.abs(linear).max() / own)
+
     def _expand(self, centre: Array) -> None:
         function, self.centre = self.term.function, centre
         self.level, self.slope, hessian = function.value(centre), function.gradient(centre), function.hessian(centre)
@@ -83,9 +89,11 @@ def solve_by_models(program: Program, run: Run, minimise: Minimiser) -> str | No
     """`minimise` solves a Program that has a cone form, to a tolerance."""
     models = {term: Model(term) for term in program.all_terms if not _has_cone_form(term)}
     homes = {term: constraint for constraint in program.constraints for term in constraint.terms}
+    for term in models.keys() & homes.keys():
+        models[term].weigh_against(program.linear)
     for _ in run.iterations(MOST_MODELS):
         candidate = _minimise_with(models, program, minimise, INNER_SHARE * run.settings.tol)
-        if candidate is None:
+        if candidate is None or not np.isfinite(candidate.x).all():
             return "a quadratic model of it has no solution"
         error = run.judge.optimal(candidate)
         run.record(candidate.x, program.objective(candidate.x), error, 1.0)

@@ -8,8 +8,6 @@ units, are fitted by least squares so that each block of the data comes out near
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from karush.backends.conic.problem import Entries
@@ -31,16 +29,21 @@ class Dials:
         self.shears: list[tuple[Array, Array, Array]] = []  # the three rows of exponential cones
         self.rotations: list[tuple[Array, Array]] = []  # rows x and y, to become (x + y) / 2 and (x - y) / 2
 
-    def new(self, count: int) -> int:
-        """Dials for one batch of cones; returns the first."""
-        self.leaders += [len(self.leaders)] * count
-        return len(self.leaders) - count
+    def new(self, each: int, sets: int = 1) -> Array:
+        """Sets of dials, each for one cone or batch of cones; returns the first of every set."""
+        firsts = len(self.leaders) + each * np.arange(sets)
+        self.leaders += np.repeat(firsts, each).tolist()
+        return firsts
 
-    def assign(self, rows: int, first: Any, second: Any, share: float) -> None:
-        """The next rows form one class; or, given arrays of dials, a class each."""
-        first, second = np.atleast_1d(first, second)
+    @property
+    def has_symmetries(self) -> bool:
+        """Whether any cone has more than one scale."""
+        return len(set(self.leaders)) < len(self.leaders)
+
+    def assign(self, rows: int, first: Array, second: Array, share: float) -> None:
+        """The next rows form as many classes as there are dials given, in turn."""
         self.classes.append((first, second, np.full(len(first), share)))
-        self.row_classes.append(self.class_count + (np.arange(rows) if len(first) > 1 else np.zeros(rows, int)))
+        self.row_classes.append(self.class_count + np.arange(rows) % max(len(first), 1))
         self.class_count += len(first)
 
     def fit(

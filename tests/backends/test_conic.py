@@ -112,6 +112,14 @@ def test_the_nearest_semidefinite_matrix():
     np.testing.assert_allclose(solve(text, G=G + G.T, t=kept.sum())["X"], vectors * kept @ vectors.T, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("utility", "best"),
+    [("geo_mean(x)", 10.0), ("sum(sqrt(x))", np.sqrt(2 * (1e6 + 1e-4))), ("sum(log(x))", np.log(100))],
+)
+def test_the_entries_of_one_variable_may_differ_in_units(utility, best):
+    assert solve(f"variable x[2]\nmaximize {utility} s.t. 1e-6 x_1 + 1e4 x_2 <= 2").value == pytest.approx(best)
+
+
 def test_sizes_that_the_data_does_not_show_are_found_by_a_second_attempt():
     assert solve("variable x[4]\nminimize sum(exp(x)) s.t. sum(x) = 160").value == pytest.approx(4 * np.exp(40))
 
