@@ -55,6 +55,8 @@ class Lowered:
 
     def by_constraint(self, rows: Mapping[numeric.Constraint, Array], bound_forces: Array) -> list[Array]:
         """Multipliers, in the order and the shapes of the model's constraints."""
+        if self.contradictions:
+            return self._contradiction_weights()
         program, left = self.program, bound_forces.copy()
         found = []
         for placement in self.placements:
@@ -69,6 +71,24 @@ class Lowered:
             found.append(placement.spread(np.where(binding, -left[entries] / coefficients / np.maximum(sharing, 1), 0)))
             left[entries[binding]] = 0.0
         return found
+
+    def _contradiction_weights(self) -> list[Array]:
+        """The ray of the first contradiction: a row with no variable, or the two tightest bounds on one entry."""
+        first, rows = self.contradictions[0]
+        if first.entries is None:
+            weights = [np.zeros(placement.shape) for placement in self.placements]
+            next(w for w, p in zip(weights, self.placements) if p.written is first.written).flat[rows[0]] = 1.0
+            return weights
+        entry = int(first.spread(first.entries).flat[rows[0]])
+        bounds = [
+            (float(np.asarray(p.limits)[row]), float(np.asarray(p.coefficients)[row]), position, row)
+            for position, p in enumerate(self.placements)
+            for row in np.flatnonzero(p.entries == entry)
+        ]
+        weights = [np.zeros(placement.shape).reshape(-1)[placement.rows] for placement in self.placements]
+        for _, coefficient, position, row in max(b for b in bounds if b[1] < 0), min(b for b in bounds if b[1] > 0):
+            weights[position][row] = 1 / abs(coefficient)
+        return [placement.spread(weight) for placement, weight in zip(self.placements, weights)]
 
     def multipliers(self, duals: Mapping[str, Array]) -> dict[numeric.Constraint, Array]:
         """The Program's multipliers from those under the user's labels, for a warm start."""

@@ -132,6 +132,19 @@ def test_an_infeasible_model_names_what_conflicts(text, data, named):
 
 
 @pytest.mark.parametrize(
+    ("constraints", "weights"),
+    [
+        ("lo: 2 x >= [0, 6], hi: x <= 1", {"lo": [0, 0.5], "hi": [0, 1]}),
+        ("a: x_1 >= 0, b: x_1 >= 1, c: x_1 <= 1, d: x_1 <= 0", {"a": 0, "b": 1, "c": 0, "d": 1}),
+        ("lo: x >= 5, rows: [1, 1; 0, 0] x >= 1", {"lo": [0, 0], "rows": [0, 1]}),
+    ],
+)
+def test_a_contradiction_found_without_solving_has_its_ray(constraints, weights):
+    solution = karush.compile_model(f"variable x[2]\nminimize sum(x) s.t. {constraints}").solve()
+    np.testing.assert_equal(dict(solution.duals), weights)
+
+
+@pytest.mark.parametrize(
     ("text", "data", "error", "word"),
     [
         ("variable x[2]\nminimize ||x ./ a||", {"a": [1, 0]}, karush.DataError, "zero"),
