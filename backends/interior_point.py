@@ -15,16 +15,19 @@ from karush.errors import BackendError
 
 METHODS = {"direct": direct, "conic": conic}
 OPTIONS = {"method": "auto", **conic.OPTIONS}
+WORTH_CHECKING = 0.2  # seconds, from which the conic method's estimate is checked for fill in its factors
 
 
 def _ranked(program: Program, tol: float) -> list[tuple[float, str]]:
     """By cost; but a smooth term is first tried as it is, since its cone form is larger and slower to converge."""
-    ranked = [(method.cost(program, tol), name) for name, method in METHODS.items() if not method.refusal(program)]
-    return (
-        ranked
-        if any(term.function.smooth and not term.function.piecewise for term in program.terms)
-        else sorted(ranked)
-    )
+    general = conic.cost(program, tol)
+    if direct.refusal(program):
+        return [(general, "conic")]
+    if general > WORTH_CHECKING:
+        general = max(general, direct.factoring_cost(program))
+    ranked = [(direct.cost(program, tol), "direct"), (general, "conic")]
+    is_curved = any(term.function.smooth and not term.function.piecewise for term in program.terms)
+    return ranked if is_curved else sorted(ranked)
 
 
 def refusal(program: Program) -> str | None:

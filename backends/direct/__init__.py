@@ -13,13 +13,14 @@ from karush.backends.linalg.layout import ENTRY, choose_layout, product_seconds
 from karush.backends.linalg.system import outline, plan
 from karush.backends.program import Affine, Program
 
-__all__ = ["cost", "refusal", "solve"]
+__all__ = ["cost", "factoring_cost", "refusal", "solve"]
 
 EXPECTED_ITERATIONS = 14
 OVERHEAD = 3e-4  # seconds of Python in an iteration
 # Sparse constraints can chain up to multipliers far from any first guess, which costs iterations and restarts.
 SPARSE_SHARE = 0.1
 SPARSE_RISK = 5
+FEW_ROWS = 10
 PASSES = 30  # over each row's numbers in an iteration
 
 
@@ -44,9 +45,20 @@ def cost(program: Program, tol: float) -> float:
     return setup + EXPECTED_ITERATIONS * iteration * (SPARSE_RISK if _has_sparse_constraints(program) else 1)
 
 
+def factoring_cost(program: Program) -> float:
+    """About the least that a method takes if it factors at every iteration, where the data decides that; else 0."""
+    if _has_sparse_constraints(program):
+        return 0.0
+    return EXPECTED_ITERATIONS * choose_layout(program.blocks, outline(program)).refactoring
+
+
 def _has_sparse_constraints(program: Program) -> bool:
     def is_sparse(affines: list[Affine]) -> bool:
         return sum(a.matrix.entries for a in affines) < SPARSE_SHARE * program.size * sum(a.rows for a in affines)
 
     rows = [constraint.affine for constraint in program.constraints]
-    return is_sparse(rows) and is_sparse(rows + [term.argument for term in program.all_terms])
+    return (
+        sum(affine.rows for affine in rows) > FEW_ROWS
+        and is_sparse(rows)
+        and is_sparse(rows + [term.argument for term in program.all_terms])
+    )

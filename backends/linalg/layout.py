@@ -36,6 +36,7 @@ class Layout(NamedTuple):
     kept: tuple[int, ...]  # positions among the pieces
     eliminated: tuple[slice, ...] = ()
     is_sparse: bool = False
+    refactoring: float = 0.0  # the part of those seconds that a kept Gram matrix does not save
 
 
 def is_diagonal(piece: Curvature) -> bool:
@@ -61,6 +62,8 @@ def product_seconds(pieces: Sequence[Curvature]) -> float:
 
 def gram_seconds(operator: Operator) -> float:
     rows, columns = operator.shape
+    if isinstance(operator, Kronecker) and isinstance(operator.right, Diagonal):
+        return operator.right.shape[0] * gram_seconds(operator.left) + ENTRY * columns**2
     rate = MULTIPLICATION if operator.entries >= rows * columns else SPARSE_MULTIPLICATION
     return CALL + rate * operator.gram_work + ENTRY * (operator.entries + columns**2)
 
@@ -100,13 +103,13 @@ def _dense(blocks: Sequence[slice], pieces: Sequence[Curvature], kept: tuple[int
     gone = sum(block.stop - block.start for block in eliminated)
     core = blocks[-1].stop - gone
     order = core + sum(pieces[position].matrix.shape[0] for position in kept)
-    seconds = sum(map(_fold_seconds, folded)) + 4 * ENTRY * order**2
-    seconds += MULTIPLICATION * order**3 * (0.3 if core in (0, order) else 0.6)
+    refactoring = 4 * ENTRY * order**2 + MULTIPLICATION * order**3 * (0.3 if core in (0, order) else 0.6)
+    seconds = refactoring + sum(map(_fold_seconds, folded))
     if eliminated:
         seconds += 10 * CALL + gone * core * (ENTRY + MULTIPLICATION * core)
         rows = [part for position in kept for place, part in pieces[position].matrix.parts if place in eliminated]
         seconds += sum(gram_seconds(part.T) for part in rows)
-    return Layout(seconds if order <= LARGEST_DENSE else np.inf, kept, eliminated)
+    return Layout(seconds if order <= LARGEST_DENSE else np.inf, kept, eliminated, False, refactoring)
 
 
 def _row_span(operator: Operator) -> float:
@@ -137,7 +140,7 @@ def _sparse(size: int, pieces: Sequence[Curvature]) -> Layout:
             band = max((_row_span(part) for _, part in piece.matrix.parts if not part.is_selection), default=0.0)
             fill = min(size * band**2, min(rows, size) ** 3 / 10)
             seconds += SPARSE_MULTIPLICATION * fill * (1.0 if entries > SHORT_ROW * max(rows, size) else REORDERED)
-    return Layout(seconds, kept, is_sparse=True)
+    return Layout(seconds, kept, is_sparse=True, refactoring=seconds)
 
 
 def _is_spread(piece: Curvature) -> bool:

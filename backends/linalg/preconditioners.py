@@ -12,7 +12,7 @@ from karush.backends.linalg.dense import Packing, end_to_end
 from karush.backends.linalg.factor import Solver, unit_scale
 from karush.backends.linalg.gram import Cache
 from karush.backends.operators import Blocks, Diagonal, Kronecker, Matrix, Operator, Product, Scaled
-from karush.function import Array
+from karush.function import Array, Hessian
 
 # Beside a ridge, the data's own diagonal counts for this share: in full it would spread the ridge's equal eigenvalues.
 DATA_SHARE = 0.1
@@ -62,6 +62,9 @@ def _as_columns(place: slice, part: Operator, width: int) -> _Columns | None:
 def _separable(own: Array, piece: Curvature, cache: Cache) -> Solver | None:
     """Inverts (X' D X) x H + ridge, where H is the mean of the groups' Hessians and D holds their sizes."""
     hessian = piece.stiffness
+    if isinstance(hessian, np.ndarray) and isinstance(first := piece.matrix.parts[0][1], Kronecker):
+        by_rows = hessian.reshape(first.left.shape[0], -1)
+        hessian = GroupHessian(Hessian(by_rows), np.ones(len(by_rows)), by_rows.shape[1])
     if not isinstance(hessian, GroupHessian) or hessian.hessian.congruence is not None:
         return None
     found = [columns for place, part in piece.matrix.parts if (columns := _as_columns(place, part, hessian.width))]
@@ -97,7 +100,7 @@ def _separable(own: Array, piece: Curvature, cache: Cache) -> Solver | None:
 
 def preconditioner(diagonal: Array, pieces: Sequence[Curvature], cache: Cache) -> Solver:
     largest = max(pieces, key=lambda piece: piece.matrix.work, default=None)
-    if largest and isinstance(largest.stiffness, GroupHessian):
+    if largest and any(isinstance(part, Kronecker | Product) for _, part in largest.matrix.parts):
         others = [piece for piece in pieces if piece is not largest]
         if solver := _separable(np.add(*diagonals(diagonal, others)), largest, cache):
             return solver

@@ -23,6 +23,7 @@ from karush.backends.run import Run
 from karush.function import Array, Hessian
 
 LEAST_SHIFT = 1e-15
+UNCERTAINTY = 4.0  # of an estimate of time
 REFINEMENTS = 4
 REFINED = 1e-9  # the relative residual at which refinement stops
 EXPECTED_CG_ITERATIONS = 40
@@ -64,9 +65,9 @@ class NewtonSystem:
         self, blocks: Sequence[slice], pieces: Sequence[Curvature], run: Run, may_iterate: bool = True
     ) -> None:
         self.blocks, self.pieces, self.cache, self.check_clock = blocks, pieces, run.cache, run.check_clock
-        layout, iterating = plan(blocks, pieces)
-        self.patience = int(min(MOST_CG_ITERATIONS, 2 * EXPECTED_CG_ITERATIONS * layout.seconds / iterating))
-        self.use(layout, may_iterate and iterating < layout.seconds)
+        layout, self.iterating = plan(blocks, pieces)
+        self.patience = int(min(MOST_CG_ITERATIONS, 2 * EXPECTED_CG_ITERATIONS * layout.seconds / self.iterating))
+        self.use(layout, may_iterate and self.iterating < layout.seconds)
 
     def use(self, layout: Layout, is_iterative: bool) -> None:
         self.layout, self.is_iterative = layout, is_iterative
@@ -101,6 +102,8 @@ class NewtonSystem:
             if isinstance(stiffness, np.ndarray):
                 self.compliance[rows] = 1 / np.maximum(stiffness, LEAST_STIFFNESS * (stiffness.max() or 1.0))
         if not self.is_iterative:
+            # A factorisation cannot be interrupted, so one that is sure to overrun the time limit is not begun.
+            self.check_clock(self.layout.refactoring / UNCERTAINTY if not self.layout.is_sparse else 0.0)
             self.factors.factor(diagonal, pieces, self.compliance, shift)
             return
         if not is_alike:

@@ -37,6 +37,9 @@ def cost(program: Program, tol: float) -> float:
     pieces = outline(program)
     layout, iterating = plan(program.blocks, pieces)
     products = OVERHEAD + 2 * product_seconds(pieces)
+    if ball.find_ball(program):
+        factoring = layout.seconds + EXPECTED_FACTORISATIONS * (OVERHEAD + layout.refactoring)
+        return products + min(factoring, EXPECTED_FACTORISATIONS * iterating * ball.SOLVES_PER_TRIAL)
     if _is_quadratic(program):
         return min(layout.seconds, 4 * iterating) + 2 * products
     products += 10 * ENTRY * sum(term.argument.rows for term in program.terms)

@@ -23,6 +23,10 @@ ROUNDS = 3  # each starts from the true gradient at the point that the last one 
 TRIALS = 40
 NEAR_SURFACE = 1e-7  # from here one step along the tangent reaches the surface to rounding
 SHIFT = 1e-14
+# These are for conjugate gradients.
+SOLVES_PER_TRIAL = 4
+TANGENT_ACCURACY = 1e-3
+GREATEST_FALL = 0.9
 IDLE = 1e-2  # a multiplier that adds less than this share of the tolerance to the gap
 
 
@@ -59,11 +63,16 @@ def solve(program: Program, ball: Ball, run: Run) -> str | None:
 def _search(program: Program, ball: Ball, centre: Array, multiplier: float, run: Run) -> tuple[Array, float]:
     point, matrix, at_centre = Smooth(program).at(centre), ball.argument.matrix, ball.argument(centre)
     system = NewtonSystem(program.blocks, [*point.curvatures, Curvature(matrix, ball.weights)], run, False)
-    zeros = np.zeros(program.size)
+    if system.iterating < system.layout.refactoring / SOLVES_PER_TRIAL:
+        system.use(system.layout, is_iterative=True)
+        # Conjugate gradients crawl at m = 0, so m starts above the root and falls by limited steps.
+        sizes = matrix.gram_diagonal(ball.weights)
+        multiplier = multiplier or float(np.sum(point.gradient[sizes > 0] ** 2 / sizes[sizes > 0])) ** 0.5 / ball.radius
+    zeros, accuracy = np.zeros(program.size), run.settings.tol / 100
     for _ in range(TRIALS):
         stiffness = multiplier * ball.weights
         system.factor(zeros, [*point.curvatures, Curvature(matrix, stiffness)], SHIFT)
-        step, moves, _ = system.solve(program.linear, [*point.slopes, stiffness * at_centre])
+        step, moves, _ = system.solve(program.linear, [*point.slopes, stiffness * at_centre], accuracy)
         x, z = centre + step, at_centre + moves[-1]
         length = float(z @ (ball.weights * z)) ** 0.5
         excess = length / ball.radius - 1
@@ -73,8 +82,11 @@ def _search(program: Program, ball: Ball, centre: Array, multiplier: float, run:
         run.record(x, value, 0.0 if is_inside else abs(excess), 1.0)
         if is_inside:
             break
-        tangent, turns, _ = system.solve(zeros, [*(None for _ in point.slopes), ball.weights * z])
-        change = max(-multiplier, -excess * length**2 / (turns[-1] @ (ball.weights * z)))
+        tangent, turns, _ = system.solve(zeros, [*(None for _ in point.slopes), ball.weights * z], TANGENT_ACCURACY)
+        change = max(
+            -multiplier * (GREATEST_FALL if system.is_iterative else 1),
+            -excess * length**2 / (turns[-1] @ (ball.weights * z)),
+        )
         if not np.isfinite(change):
             break
         x, multiplier = x + change * tangent, multiplier + change

@@ -142,6 +142,16 @@ class Kronecker(Operator):
     def magnitude(self, v: Array) -> Array:
         return self._through(self.left.magnitude, self.right.magnitude, v)
 
+    def gram(self, weights: Array) -> Any:
+        if not isinstance(self.right, Diagonal) or self.left.entries < self.left.shape[0] * self.left.shape[1]:
+            return super().gram(weights)
+        size, width = self.left.shape[1], self.right.shape[0]
+        result, by_column = np.zeros((size, width, size, width)), weights.reshape(-1, width) * self.right.values**2
+        for column, own in enumerate(by_column.T):
+            is_repeated = column and np.array_equal(own, by_column[:, 0])
+            result[:, column, :, column] = result[:, 0, :, 0] if is_repeated else to_dense(self.left.gram(own))
+        return result.reshape(size * width, -1)
+
     def gram_diagonal(self, weights: Array) -> Array:
         by_left = [self.left.gram_diagonal(column) for column in weights.reshape(self.left.shape[0], -1).T]
         if isinstance(self.right, Diagonal):
