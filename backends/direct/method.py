@@ -9,12 +9,13 @@ import numpy as np
 from karush.backends import newton
 from karush.backends.condense import condense
 from karush.backends.direct.maxima import Maxima
+from karush.backends.direct.pairs import edge_of
 from karush.backends.direct.screening import Screened, can_screen, screen
 from karush.backends.direct.start import first_state
 from karush.backends.direct.state import State, is_kink
 from karush.backends.direct.stepper import LOOSEST_ACCURACY, Stepper
 from karush.backends.offers import Offers
-from karush.backends.program import Candidate, Program
+from karush.backends.program import Candidate, Program, Term
 from karush.backends.run import Run
 
 ITERATIONS = 200
@@ -38,9 +39,13 @@ class Mark(NamedTuple):
     step: float
 
 
+def _has_pairs(term: Term) -> bool:
+    return bool(term.function.largest_of) or is_kink(term, True) or edge_of(term) is not None
+
+
 def solve(program: Program, run: Run) -> str | None:
     has_inequalities = program.is_bounded or any(constraint.kind != "equality" for constraint in program.constraints)
-    if not has_inequalities and not any(is_kink(term, True) or term.function.largest_of for term in program.terms):
+    if not has_inequalities and not any(map(_has_pairs, program.terms)):
         return newton.solve(program, run)  # with nothing to stay inside, that is what the method comes to
     maxima, reason = Maxima(program), None
     condensed = condense(maxima.program, np.zeros(maxima.program.size), run.cache)

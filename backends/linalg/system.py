@@ -15,7 +15,7 @@ import numpy as np
 from karush.backends.linalg.curvature import Curvature, GroupHessian, diagonal_or_form
 from karush.backends.linalg.dense import DenseFactors, end_to_end
 from karush.backends.linalg.factor import Cholesky
-from karush.backends.linalg.iterative import ConjugateGradients, iteration_seconds
+from karush.backends.linalg.iterative import ConjugateGradients, iteration_seconds, rows_to_keep
 from karush.backends.linalg.layout import Layout, choose_layout
 from karush.backends.linalg.preconditioners import preconditioner
 from karush.backends.program import Program
@@ -71,8 +71,7 @@ class NewtonSystem:
 
     def use(self, layout: Layout, is_iterative: bool) -> None:
         self.layout, self.is_iterative = layout, is_iterative
-        equalities = tuple(position for position, piece in enumerate(self.pieces) if piece.stiffness is None)
-        self.kept = equalities if is_iterative else layout.kept
+        self.kept = rows_to_keep(self.pieces) if is_iterative else layout.kept
         self.rows = end_to_end([self.pieces[position].matrix.shape[0] for position in self.kept])
         if layout.is_sparse and not is_iterative:
             from karush.backends.linalg.sparse import SparseFactors
@@ -107,8 +106,9 @@ class NewtonSystem:
             self.factors.factor(diagonal, pieces, self.compliance, shift)
             return
         if not is_alike:
-            self.precondition = preconditioner(diagonal, [p for p in pieces if p.stiffness is not None], self.cache)
-        self.iteration = ConjugateGradients(diagonal, pieces, self.precondition)
+            folded = [piece for position, piece in enumerate(pieces) if position not in self.kept]
+            self.precondition = preconditioner(diagonal, folded, self.cache)
+        self.iteration = ConjugateGradients(diagonal, pieces, self.kept, self.compliance, self.precondition)
 
     def solve(self, force: Array, loads: Sequence[Array | None], accuracy: float = REFINED) -> Solution:
         """A load of None is zero. `accuracy` is the relative residual at which conjugate gradients stop."""

@@ -148,7 +148,7 @@ def _worth_offering(newton: Newton, progress: Progress, accuracy: float) -> Cand
 
 def solve(program: Program, run: Run) -> str | None:
     newton, progress, offers = Newton(program, run), Progress(run.settings.tol), Offers(run)
-    step = 1.0
+    step, blocked = 1.0, 0
     for iteration in run.iterations(ITERATIONS):
         newton.hessians.update(newton.point, newton.equalities, progress.rate, step)
         accuracy = _accuracy(newton, progress)
@@ -166,8 +166,10 @@ def solve(program: Program, run: Run) -> str | None:
             return None
         if progress.rate > SLOW and iteration > 1 and newton.is_feasible and not candidate and runs_off(line):
             return "the iterates run off to infinity"
-        if run.settings.routed and newton.hessians.damping and iteration >= KINKED_PATIENCE:
-            return "the objective is too near to having kinks"
+        blocked = blocked + 1 if step < 1 / ODD_STEP and not newton.is_feasible else 0
+        is_crawling = blocked >= PATIENCE or (newton.hessians.damping and iteration >= KINKED_PATIENCE)
+        if run.settings.routed and is_crawling:
+            return "the edge of a domain or a near kink cut its steps short"
         if step == 0 or (offers.refusals >= PATIENCE and progress.is_level):
             return "it made no more progress"
         if not newton.is_feasible and iteration >= INFEASIBLE_PATIENCE and step < progress.tol:
