@@ -98,10 +98,8 @@ class Examination:
         return max(errors, default=0.0)
 
     def _violation(self, constraint: Constraint) -> float:
-        side, affine = self.point.sides[constraint], constraint.affine
-        error = relative_excess(constraint, side, np.abs(affine.offset))
-        if error > self.tol and not (constraint.terms or affine.offset.any()):
-            error = relative_excess(constraint, side, affine.matrix.magnitude(np.abs(self.point.x)))
+        side = self.point.sides[constraint]
+        error = relative_excess(constraint, side, np.abs(constraint.affine.offset))
         return error if error <= self.tol else relative_excess(constraint, side, self._constraint_sizes(constraint))
 
     def _constraint_sizes(self, constraint: Constraint) -> Array:
@@ -127,7 +125,7 @@ class Examination:
         if errors.max(initial=0.0) > self.tol:
             sizes = np.maximum(sizes, self._column_sizes(self.forces, errors > self.tol))
             errors = ratio(residual, sizes)
-        if is_levered or errors.max(initial=0.0) > self.tol or abs(residual @ x) > self.tol * self.value_size:
+        if is_levered or errors.max(initial=0.0) > self.tol or abs(residual @ x) > self.tol * self.point.value_size:
             rounding = np.sign(residual) * np.minimum(np.abs(residual), self._gradient_rounding())
             residual -= rounding
             errors = ratio(residual, self._full_column_sizes())
@@ -187,25 +185,21 @@ class Examination:
             moved += term.argument.matrix.T.magnitude(change.ravel())
         return ROUNDING * moved
 
-    @property
-    def value_size(self) -> float:
-        """The value itself, unless an added constant makes it larger than its terms."""
-        return min(abs(self.point.value), self.point.terms_size)
-
     def relative_gap(self, gap: float, trusts_duals: bool = True) -> float:
-        quick = _relative(gap, self.value_size)
+        quick = _relative(gap, self.point.value_size)
         if quick <= self.tol:
             return quick
-        moving = self.point.terms_size + (self._dual_terms() if trusts_duals else 0.0)
-        return _relative(gap, max(self.value_size, value_floor(self.program, self.sizes, moving, gap, self.tol)))
+        in_arguments, in_rows = self._dual_terms() if trusts_duals else (0.0, 0.0)
+        floor = value_floor(self.program, self.sizes, self.point.terms_size + in_rows, in_arguments, gap, self.tol)
+        return _relative(gap, max(self.point.value_size, floor))
 
-    def _dual_terms(self) -> float:
-        """How far the Lagrangian's other terms move when every argument moves by its own size."""
+    def _dual_terms(self) -> tuple[float, float]:
+        """How far the objective's functions, and the constraints, move when every argument moves by its own size."""
         extent = self.sizes.extent
         moves = {t: float(np.abs(u).ravel() @ own_sizes(t.argument, extent)) for t, u in self.slopes.items()}
         objective = sum(moves.pop(term) for term in self.program.terms)
         rows = sum(float(np.abs(m) @ own_sizes(c.affine, extent)) for c, m in self.multipliers.items())
-        return objective + min(rows + sum(moves.values()), MOST_LEVERAGE * (objective + self.point.terms_size))
+        return objective, min(rows + sum(moves.values()), MOST_LEVERAGE * (objective + self.point.terms_size))
 
     def verdict(self) -> Verdict:
         dual, bound_forces, gap = self.stationarity()

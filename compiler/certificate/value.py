@@ -11,8 +11,9 @@ from karush.backends.program import Program, Term
 from karush.compiler.certificate.scales import ROUNDING, Sizes, curvature_sizes
 from karush.function import Array
 
-# A value that is the small difference of large terms is measured against at least this share of them.
-CANCELLATION_SHARE = 1e-5
+# A value that is the small difference of large terms is measured against this share of them, but against no more than
+# this many times itself, unless it is lost in their rounding.
+CANCELLATION_SHARE, MOST_CANCELLATION, VALUE_ROUNDING = 1e-5, 30.0, 5 * ROUNDING
 # A piece of the objective counts as zero below tol times this share of its own scale.
 ZERO_SHARE = 1e-2
 # A square does so below tol times tol, or times this if that is less.
@@ -58,21 +59,27 @@ def _pieces(program: Program, sizes: Sizes, tol: float) -> Iterator[Pieces]:
         yield Pieces(term.weight * reading.values, term.weight * scales, are_squares)
 
 
-def value_floor(program: Program, sizes: Sizes, moving: float, gap: float, tol: float) -> float:
-    """`moving` is how far the Lagrangian moves when every argument moves by its own size.
+def value_floor(
+    program: Program, sizes: Sizes, cancelling: float, in_arguments: float, gap: float, tol: float
+) -> float:
+    """When every argument moves by its own size, the objective's functions move by `in_arguments` and the rest of the
+    Lagrangian by `cancelling`. The first excuses only rounding: a large level under small differences hides no error.
 
     Each piece is compared with its own scale, so that one in large units does not make the others count as zero.
     """
+    moving = cancelling + in_arguments
+    point = sizes.point
     rest, rest_size, zero = program.constant, 0.0, ZERO_SHARE * moving
     for values, scales, are_squares in _pieces(program, sizes, tol):
         vanishes = np.abs(values) <= tol * (min(tol, ZERO_SHARE_OF_SQUARES) if are_squares else ZERO_SHARE) * scales
         rest, rest_size = rest + values[~vanishes].sum(), rest_size + np.abs(values[~vanishes]).sum()
         zero += 2 * np.abs(values[vanishes]).sum() / tol if are_squares else ZERO_SHARE * scales.sum()
-    may_be_zero = min(abs(sizes.point.value), sizes.point.terms_size) <= ZERO_WITHIN_GAPS * gap
+    may_be_zero = point.value_size <= ZERO_WITHIN_GAPS * gap
     if may_be_zero and min(abs(rest), rest_size) <= tol * ZERO_SHARE * moving:
         return float(zero)
     rounding = ROUNDING * sum(float(extent @ product) for extent, product in sizes.of_forms)
-    return max(CANCELLATION_SHARE * moving, min(rounding, MOST_ROUNDING * sizes.point.terms_size) / tol)
+    rounding = max(min(rounding, MOST_ROUNDING * point.terms_size), VALUE_ROUNDING * moving)
+    return max(min(CANCELLATION_SHARE * moving, MOST_CANCELLATION * point.value_size), rounding / tol)
 
 
 def least_value(program: Program) -> float:
