@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from karush.backends.loading import loading_time
 from karush.backends.program import Candidate, Constraint, Program
 from karush.backends.run import Run
 from karush.function import Array
@@ -34,7 +35,7 @@ def cost(program: Program, tol: float) -> float:
     rows = sum(constraint.rows for constraint in program.constraints)
     entries = sum(constraint.affine.matrix.entries for constraint in program.constraints)
     # About one pivot for each row, and each pivot reads a share of the entries.
-    return 4e-3 + 5e-7 * entries + 5e-10 * rows * entries
+    return loading_time("scipy.optimize") + 4e-3 + 5e-7 * entries + 5e-10 * rows * entries
 
 
 class Rows:

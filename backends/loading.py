@@ -1,8 +1,8 @@
-"""What loading Numba costs. A session pays it once and gains on every later solve; a single command may never gain."""
+"""What a slow import costs. A session pays it once and gains on every later solve; a single command may never gain."""
 
 import sys
 
-NUMBA_LOAD = 0.5  # seconds
+SECONDS = {"numba": 0.5, "scipy.optimize": 0.2}
 _is_one_off = False
 
 
@@ -12,5 +12,5 @@ def expect_one_solve() -> None:
     _is_one_off = True
 
 
-def loading_time() -> float:
-    return NUMBA_LOAD if _is_one_off and "numba" not in sys.modules else 0.0
+def loading_time(module: str = "numba") -> float:
+    return SECONDS[module] if _is_one_off and module not in sys.modules else 0.0

@@ -10,7 +10,6 @@ A small or dense matrix is all border. The sparse part is not pivoted, so the ca
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -19,6 +18,7 @@ import numpy as np
 import scipy.sparse
 from scipy.linalg import lapack
 
+from karush.backends.loading import loading_time
 from karush.function import Array
 
 ALWAYS_DENSE = 80  # up to this order LAPACK wins whatever the pattern
@@ -136,7 +136,7 @@ class _Sparse:
     def supernodal(self) -> Any:
         """Takes over from qdldl, in the order that it found, where L fills in."""
         work, entries = self.effort
-        if work < max(HEAVY_WORK if "numba" in sys.modules else WORTH_LOADING_NUMBA, HEAVY_WORK_PER_ENTRY * entries):
+        if work < max(WORTH_LOADING_NUMBA if loading_time() else HEAVY_WORK, HEAVY_WORK_PER_ENTRY * entries):
             return None
         from karush.backends.linalg.supernodal import Supernodal
 

@@ -82,6 +82,11 @@ def test_a_far_limit_changes_nothing_unless_it_binds(far):
     solve(text + ", x_2 - x_1 >= 1", "infeasible", far=far, c=[1, -1, 1])
 
 
+def test_a_high_level_under_small_differences_costs_no_accuracy():
+    text, y = "variable x[n]\nminimize ||x - y||^2 / 2 + 500 ||diff(diff(x))||_1", regression(400)[1]
+    assert solve(text, y=y + 1e3).value == pytest.approx(solve(text, y=y).value, rel=1e-6)
+
+
 def cycle_laplacian(order):
     return 2 * np.eye(order) - np.roll(np.eye(order), 1, 0) - np.roll(np.eye(order), -1, 0)
 
