@@ -11,6 +11,8 @@ import numpy as np
 from karush.compiler.binding import as_arrays, bind
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.ordering import in_cheap_order
+from karush.compiler.rewriting.forms import size_names
+from karush.compiler.room import CarefulEvaluator
 from karush.compiler.sympy_form import to_sympy
 from karush.dsl.algebra import Add
 from karush.dsl.nodes import Node, Size, Symbol, walk
@@ -66,12 +68,12 @@ def evaluator_for(nodes: Iterable[Node], problem: Problem, arrays: Mapping[str, 
         for name, each in declared.items()
         if name in needed or name in arrays
     )
-    sizes = {size.name for dim in _dims([*nodes, *(each.symbol for each in kept)]) for size in dim.free_symbols}
+    sizes = set().union(*map(size_names, [*nodes, *(each.symbol for each in kept)]))
     _refuse_unknown(arrays, problem, {*declared, *sizes})
     given = {name: value for name, value in arrays.items() if name in declared or name in sizes}
     checks = tuple(c for c in problem.size_checks if {size.name for size in (c.low - c.high).free_symbols} <= sizes)
     anchor = Add(0, *map(Size, dict.fromkeys(_dims(nodes))))  # so that every size in use must be found
-    return Evaluator(bind(Problem("minimize", anchor, kept, (), size_checks=checks), given))
+    return CarefulEvaluator(bind(Problem("minimize", anchor, kept, (), size_checks=checks), given))
 
 
 def _symbols(nodes: Iterable[Node]) -> list[Symbol]:
@@ -97,7 +99,7 @@ def _needed(nodes: list[Node], declared: Mapping[str, Declaration], arrays: Mapp
 def _refuse_unknown(arrays: Mapping[str, Any], problem: Problem, names: set[str]) -> None:
     """A misspelt name must not leave a default in force."""
     symbols = [each.symbol for each in (*problem.parameters, *problem.variables)]
-    known = names | {size.name for dim in _dims([problem.objective, *symbols]) for size in dim.free_symbols}
+    known = names.union(*map(size_names, [problem.objective, *symbols]))
     known |= {name for name, _ in problem.lets} | {constraint.label for constraint in problem.all_constraints}
     if unknown := [name for name in arrays if name not in known]:
         listed = ", ".join(symbol.label for symbol in symbols)

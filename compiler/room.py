@@ -26,7 +26,7 @@ def require_room(node: Node, shape: tuple[int, ...]) -> None:
         require_memory(prod(shape) * (VARYING_BYTES if node.variables else CONSTANT_BYTES))
     except MemoryError as error:
         entries = " x ".join(f"{length:,}" for length in shape)
-        raise ShapeError(f"{quoted(node)} has {entries} entries, for which {error}.", node.span, _HINT) from None
+        raise ShapeError(f"{quoted(node)} takes {entries} entries, for which {error}.", node.span, _HINT) from None
 
 
 class CarefulEvaluator(Evaluator):

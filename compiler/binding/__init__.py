@@ -10,6 +10,7 @@ from karush.compiler.binding.checks import check_attributes, check_finite, check
 from karush.compiler.binding.plan import Plan, plan_of
 from karush.compiler.binding.shapes import fitted, infer_sizes
 from karush.compiler.evaluate import Evaluator
+from karush.compiler.room import CarefulEvaluator
 from karush.dsl.elaborate.refusals import did_you_mean, listed
 from karush.dsl.problem import Problem
 from karush.errors import DataError, KarushError, ShapeError
@@ -25,7 +26,7 @@ def bind(problem: Problem, arrays: Mapping[str, Any]) -> dict[str, Any]:
     if not arrays.keys() <= plan.accepted or not plan.required <= arrays.keys():
         raise _wrong_names(plan, arrays)
     values = {name: fitted(each.symbol, arrays[name]) for name, each in plan.parameters.items() if name in arrays}
-    evaluate = Evaluator(values)
+    evaluate = CarefulEvaluator(values)
     with np.errstate(all="ignore"):
         values.update(infer_sizes(plan, values, arrays))
         if not plan.parameters.keys() <= values.keys():

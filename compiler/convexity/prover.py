@@ -245,6 +245,10 @@ class Prover:
             if trial.grant(sign, operand) and (trend := atom.monotonicity(index, trial)) is not Monotonicity.NONE:
                 attempt.conditions += trial.conditions
                 return trend
+        # Some signs show only after rewriting, as that of x' inv(P) x does.
+        if (step := self.search(operand, CONVEX, False)).holds and not any(part.conditions for part in step.walk()):
+            rewritten = type(atom)(*atom.args[:index], step.node, *atom.args[index + 1 :], **atom.options)
+            return rewritten.monotonicity(index, attempt)
         return Monotonicity.NONE
 
 

@@ -15,6 +15,7 @@ from karush.backends.operators.distributed import Distributed, is_lazy, refuse_t
 from karush.compiler.evaluate import Evaluator, apply
 from karush.compiler.lowering.compose import Identity, compose, kronecker, ones, scaled, selection
 from karush.compiler.lowering.forms import Form, arranged
+from karush.compiler.room import require_room
 from karush.dsl import runtime
 from karush.dsl.algebra import Add, Div, Dot, MatMul, Mean, Mul, Neg, Outer, Sum, Transpose, quoted
 from karush.dsl.arrays import Conv, Cumsum, Diag, Diff, Eye, Kron, Rearrangement, Trace
@@ -176,6 +177,7 @@ def lower_product(node: Node, index: int, form: Form, constants: Constants) -> F
             return form.mapped(Kronecker(*(factors[::-1] if index else factors)))
         case Conv():
             taps = constants.coefficient(other)
+            require_room(node, (len(taps), form.size))
             band = scipy.sparse.diags_array(
                 list(taps), offsets=-np.arange(len(taps)), shape=(constants.size(node), form.size), format="csr"
             )

@@ -12,6 +12,7 @@ from karush.backends.operators import Diagonal, Kernel, Kronecker, Matrix, Opera
 from karush.compiler.definite import psd_violation
 from karush.compiler.lowering.compose import compose, scaled, selection
 from karush.compiler.lowering.forms import Bowl, Form, Pairs, Source, arranged
+from karush.compiler.room import require_room
 from karush.dsl.algebra import quoted
 from karush.dsl.nodes import Node, Symbol, walk
 from karush.errors import ConvexityError
@@ -86,6 +87,8 @@ def assemble(polynomial: Form, node: Node) -> Form:
     sources = list(dict.fromkeys(s for pairs in products for side in (pairs.left, pairs.right) for s in side.parts))
     sides = {pairs: (_joined(pairs.left, sources), _joined(pairs.right, sources)) for pairs in products}
     entries = [Form.of(source) for source in sources]
+    if not all(scipy.sparse.issparse(side) for pair in sides.values() for side in pair):
+        require_room(node, (sum(source.size for source in sources),) * 2)  # for a dense Hessian
     bowls = []
     for row in range(polynomial.size):
         hessian = sum(_weighted_product(*sides[pairs], weights[[row]]) for pairs, weights in products.items())

@@ -12,7 +12,7 @@ import numpy as np
 from karush.backends.operators import to_dense
 from karush.backends.run import Step
 from karush.compiler.certificate import Certificate
-from karush.compiler.evaluate import Evaluator
+from karush.compiler.room import CarefulEvaluator
 from karush.dsl.problem import Constraint, Problem
 from karush.dsl.syntax import canonical_name
 from karush.errors import KarushError
@@ -64,8 +64,8 @@ class Solution:
         return len(self.history)
 
     @cached_property
-    def _evaluate(self) -> Evaluator:
-        return Evaluator(self.data | self.variables)
+    def _evaluate(self) -> CarefulEvaluator:
+        return CarefulEvaluator(self.data | self.variables)
 
     def __getitem__(self, name: str) -> Any:
         """A variable or a `let`."""

@@ -24,6 +24,7 @@ def small_machine(monkeypatch):
         ("sum_i sum_j |x_i - x_j|", "|x_i - x_j|"),
         ("||exp(rbf([y, y], 1)) x||", "rbf([y, y], 1)"),
         ("sum(kron(y, y))", "kron(y, y)"),
+        ("||conv(y, x)||_1 + y' x", "conv(y, x)"),
         ("lambda_max(diag(x))", "diag(x)"),
         ("sum_{i=1}^{10^8} |x_1 - i|", "|x_1 - i|"),
     ],
@@ -32,6 +33,14 @@ def test_the_array_that_does_not_fit_is_marked(objective, marked):
     with pytest.raises(ShapeError, match="GB are needed") as caught:
         compile_model(f"parameter y[n]\nvariable x[n]\nminimize x' x + {objective}").solve(y=LONG)
     assert caught.value.span.text == marked
+
+
+def test_values_that_are_asked_for_later_are_refused_too():
+    model = compile_model("variable x[n]\nlet Z = x y'\nminimize log_sum_exp(x) + ||x - y||^2", {"y": LONG})
+    solution = model.solve()
+    for ask in (lambda: solution["Z"], lambda: model.hessian()(x=LONG)):
+        with pytest.raises(ShapeError, match="GB are needed"):
+            ask()
 
 
 def test_identities_and_running_sums_stay_sparse():

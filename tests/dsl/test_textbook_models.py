@@ -32,6 +32,7 @@ MODELS = {
         2 * np.linalg.norm(X, "nuc"),
         {},
     ),
+    "a fraction squared": ("variable Z[2, 2]\nminimize (c' inv(Z) c)^2 + 2 trace(Z)", {"c": [0.6, 0.8]}, 3, {}),
     "root of a determinant": (
         "variable Z[n, n]\nmaximize det(Z)^(1/n) s.t. k: trace(P Z) <= n",
         {"P": P},
