@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from karush.compiler.hessian import matrix_of
-from karush.compiler.simplify import simplify
+from karush.compiler.simplify import simplifier_for, simplify
 from karush.compiler.simplify.linear import LONGEST_LITERAL
 from karush.dsl.algebra import Add, Dot, Sum, quoted
 from karush.dsl.arrays import Block, Index, Stack, Vec
@@ -21,12 +21,9 @@ from karush.errors import KarushError
 
 def gradient(expression: Node, variable: Symbol, known: Problem | None = None) -> Node:
     """Shaped like the variable, and symmetric if that is. Where an atom has a kink, it is one subgradient."""
-    found = simplify(_accumulate(expression, variable), known)
-    if not _is_symmetric(variable, known):
-        return found
-    terms = found.args if isinstance(found, Add) else (found,)
-    symmetric = (term if simplify(term.T, known) == simplify(term, known) else (term + term.T) / 2 for term in terms)
-    return simplify(Add(*symmetric), known)
+    simplifier = simplifier_for(known)
+    found = simplifier(_accumulate(expression, variable))
+    return simplifier.symmetric_part(found) if simplifier.is_declared_symmetric(variable) else found
 
 
 def hessian_product(expression: Node, variable: Symbol, direction: Node, known: Problem | None = None) -> Node:
@@ -56,12 +53,8 @@ def _direction_of(variable: Symbol) -> Symbol:
     return Symbol("(direction)", variable.shape, is_variable=True)  # no model can hold this name
 
 
-def _is_symmetric(variable: Symbol, known: Problem | None) -> bool:
-    return known is not None and any(each.symbol == variable and each.structure for each in known.variables)
-
-
 def _with_direction(known: Problem | None, variable: Symbol) -> Problem | None:
-    if known is None or not _is_symmetric(variable, known):
+    if known is None or not simplifier_for(known).is_declared_symmetric(variable):
         return known
     return replace(known, variables=(*known.variables, Declaration(_direction_of(variable), structure="symmetric")))
 

@@ -21,6 +21,7 @@ import sympy
 
 from karush.compiler.calculus import gradient, hessian
 from karush.compiler.ordering import in_cheap_order
+from karush.compiler.rewriting.forms import size_names
 from karush.dsl import runtime
 from karush.dsl.algebra import Add, Div, Neg, spread
 from karush.dsl.arrays import Block, Diag, Eye, Index, Kron, Range, as_dim
@@ -93,8 +94,7 @@ class _Names:
         labels = [each.symbol.label for each in self.declarations]
         roots = [problem.objective, *(side for each in problem.all_constraints for side in each.sides)]
         roots += [part for each in self.declarations for part in (each.symbol, each.default) if part is not None]
-        dims = [dim for part in walk(*roots) for dim in ((part.dim,) if isinstance(part, Size) else part.shape)]
-        sizes = sorted({size.name for dim in dims for size in dim.free_symbols} - set(labels))
+        sizes = sorted(set().union(*map(size_names, roots)) - set(labels))
         everything = [*labels, *sizes, *(name for name, _ in problem.lets)]
         self.safe = {label: label for label in everything if label == _plain(label) and label not in _RESERVED}
         for label in everything:

@@ -4,7 +4,7 @@ A matrix is laid out by columns, as `vec` does. A scalar expression has one row,
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from math import prod
 
 import sympy
@@ -25,6 +25,7 @@ from karush.dsl.arrays import (
     Reshape,
     Stack,
     Vec,
+    Zeros,
 )
 from karush.dsl.atoms.derivatives import zeros
 from karush.dsl.constants import Compare
@@ -101,6 +102,8 @@ def _through(node: Node, index: int, matrix: Matrices) -> Node:
     if isinstance(node, Diff) and isinstance(arg, Stack) and arg.args == (Number(0), *arg.args[1:2], Number(0)):
         middle = arg.args[1]  # this is the adjoint of diff, which reads better as one
         return -(Diff(_eye(node.shape[0])).T @ (matrix(middle) if middle.shape else matrix(middle).T))
+    if isinstance(node, Diag) and node.rank == 1 and (found := _diagonal_of_products(arg, matrix)) is not None:
+        return found
     inner = matrix(arg)
     if not node.shape:
         slope = node.pullback(index, Number(1))
@@ -135,6 +138,25 @@ def _through(node: Node, index: int, matrix: Matrices) -> Node:
     if isinstance(node, Rearrangement):
         return _rearranged(node, index, inner)
     return _compose(_own_matrix(node, index), inner)
+
+
+def _diagonal_of_products(square: Node, matrix: Matrices) -> Node | None:
+    """diag(A diag(v) B) is (A .* B') v. None unless every term has that form."""
+    is_scaled = isinstance(square, Mul) and not square.args[0].shape and isinstance(matrix(square.args[0]), Zeros)
+    if is_scaled or isinstance(square, Add | Neg):
+        terms = square.args[is_scaled:]
+        parts = [part for term in terms if (part := _diagonal_of_products(term, matrix)) is not None]
+        return square.rebuilt(*square.args[:is_scaled], *parts) if len(parts) == len(terms) else None
+    factors = _factors(square)
+    moving = [k for k, factor in enumerate(factors) if not isinstance(matrix(factor), Zeros)]
+    if len(moving) != 1 or moving[0] in (0, len(factors) - 1) or not isinstance(middle := factors[moving[0]], Diag):
+        return None
+    left, right = reduce(MatMul, factors[: moving[0]]), reduce(MatMul, factors[moving[0] + 1 :])
+    return _compose(left * right.T, matrix(middle.args[0]))
+
+
+def _factors(node: Node) -> list[Node]:
+    return [factor for arg in node.args for factor in _factors(arg)] if isinstance(node, MatMul) else [node]
 
 
 def _picker(block: Node) -> Node:
@@ -177,7 +199,7 @@ def _rearranged(node: Rearrangement, index: int, inner: Node) -> Node:
     """Rearrange the entries' numbers, and pick those rows; number 0 picks a row of zeros."""
     numbered = [_numbering(arg) if k == index else _at_rest(node, arg) for k, arg in enumerate(node.args)]
     places = _flat(node.rebuilt(*numbered))
-    if isinstance(node, Index | Reshape | Vec):
+    if isinstance(node, Index | Reshape | Vec) or (isinstance(node, Diag) and node.rank == 1):
         return _rows(inner, places)
     return _rows(Block(zeros((sympy.S.One, inner.shape[1])), inner, widths=(1, 1)), places + 1)
 

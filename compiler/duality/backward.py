@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from karush.compiler.duality.context import ONE, Context, Multiplier
-from karush.dsl.algebra import Add, Bilinear, Div, Dot, Linear, spread
+from karush.compiler.duality.context import Context, Multiplier
+from karush.compiler.rewriting.forms import added
+from karush.dsl.algebra import Bilinear, Div, Dot, Linear, spread
+from karush.dsl.atoms.settings import ONE
 from karush.dsl.nodes import Node, Symbol
 
 Weighted: TypeAlias = tuple[Node, Node]  # an expression and its weight
@@ -19,10 +21,6 @@ def is_linear_step(node: Node) -> bool:
     return isinstance(node, Linear | Symbol) or (isinstance(node, Div) and node.args[1].is_constant)
 
 
-def total(parts: list[Node]) -> Node:
-    return Add(*parts) if len(parts) > 1 else parts[0] if parts else Add(0)
-
-
 def lagrangian_parts(objective: Node, multipliers: Iterable[Multiplier]) -> list[Weighted]:
     parts: list[Weighted] = [(objective, ONE)]
     for symbol, constraint, _ in multipliers:
@@ -32,10 +30,10 @@ def lagrangian_parts(objective: Node, multipliers: Iterable[Multiplier]) -> list
 
 
 class Flow:
-    """Carries weights down through the linear steps. `bend` says what each other step hands on, and to what."""
+    """Carries weights down through the linear steps. `unfold` says what each other step hands on, and to what."""
 
-    def __init__(self, context: Context, bend: Callable[[Node, Node], Iterable[Weighted]]) -> None:
-        self.context, self.bend = context, bend
+    def __init__(self, context: Context, unfold: Callable[[Node, Node], Iterable[Weighted]]) -> None:
+        self.context, self.unfold = context, unfold
         self.constants: list[Node] = []  # the weighted terms that hold no variable of the model
         self._waiting: dict[Node, list[Node]] = {}
 
@@ -46,15 +44,19 @@ class Flow:
             order = _parents_first([node for node, _ in parts])
             for node in order:
                 if node in self._waiting and not isinstance(node, Symbol):
-                    self._step(node, self.context.simplify(total(self._waiting.pop(node))))
-            # A bend may hand its weight to an expression of its own making.
+                    self._step(node, self.context.simplify(added(self._waiting.pop(node))))
+            # Unfolding may hand its weight to an expression of its own making.
             fresh = [node for node in self._waiting if not isinstance(node, Symbol)]
-            parts = [(node, total(self._waiting.pop(node))) for node in fresh]
+            parts = [(node, added(self._waiting.pop(node))) for node in fresh]
 
     def slope(self, variable: Symbol) -> Node:
         """The weight that reached a variable; only the symmetric part counts on a symmetric one."""
-        found = self.context.simplify(spread(total(self._waiting.get(variable, [])), variable.shape))
-        return self.context.symmetric_part(found) if self.context.is_declared_symmetric(variable) else found
+        found = self.context.simplify(spread(added(self._waiting.get(variable, [])), variable.shape))
+        return (
+            self.context.simplify.symmetric_part(found)
+            if self.context.simplify.is_declared_symmetric(variable)
+            else found
+        )
 
     def _add(self, node: Node, weight: Node) -> None:
         weight = spread(weight, node.shape)
@@ -65,7 +67,7 @@ class Flow:
 
     def _step(self, node: Node, weight: Node) -> None:
         if not is_linear_step(node):
-            handed = self.bend(node, weight)
+            handed = self.unfold(node, weight)
         else:
             moving = node.operands if isinstance(node, Linear) else ()
             handed = [

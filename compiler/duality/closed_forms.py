@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from karush.compiler.calculus import gradient
 from karush.compiler.duality.conditions import Stationarity
 from karush.compiler.duality.context import Context
 from karush.compiler.duality.document import EQUALS, Line, Notation, Part
@@ -12,9 +13,11 @@ from karush.compiler.duality.draft import Draft
 from karush.compiler.duality.equations import as_data, at_zero, solved
 from karush.compiler.hessian import matrix_of
 from karush.compiler.rewriting.forms import is_affine
+from karush.compiler.simplify import size_of
 from karush.compiler.simplify.terms import Term, build, scaled
 from karush.dsl.algebra import MatMul
 from karush.dsl.arrays import Eye
+from karush.dsl.atoms.settings import ZERO
 from karush.dsl.constants import Inv, Pinv
 from karush.dsl.nodes import Node, Number, Symbol
 from karush.dsl.problem import Constraint
@@ -31,14 +34,31 @@ class LinearSystem(NamedTuple):
     scale: Node
 
 
+def _is_linear_in(context: Context, slope: Node, x: Symbol) -> bool:
+    """Whether, for fixed multipliers, it is affine in this variable and holds no other."""
+    fixed = as_data(slope, context.multiplier_names)
+    return fixed.variables == {x.label} and is_affine(fixed)
+
+
+def _scalar_root(context: Context, slope: Node, x: Symbol) -> Node | None:
+    """(1 + lam) x = 3 lam gives x, as the factor cannot be zero."""
+    if x.shape or not _is_linear_in(context, slope, x):
+        return None
+    factor = context.simplify(gradient(slope, x))
+    return -at_zero(slope, x) / factor if Sign.NONZERO in context.sign(factor) else None
+
+
+def _hessian(context: Context, slope: Node, x: Symbol) -> Node:
+    return min(
+        (context.simplify(matrix_of(form, x)) for form in (slope, context.simplify.expander(slope))), key=size_of
+    )
+
+
 def linear_system(context: Context, found: Stationarity, x: Symbol) -> LinearSystem | None:
     slope = found.slopes.get(x)
-    multipliers = {multiplier.symbol.label for multiplier in context.multipliers}
-    if slope is None or x.rank != 1 or slope.variables - multipliers != {x.label}:
+    if slope is None or x.rank != 1 or not _is_linear_in(context, slope, x):
         return None
-    if not is_affine(as_data(slope, multipliers)):
-        return None
-    terms = context.simplify.expander.terms(matrix_of(context.simplify.expander(slope), x))
+    terms = context.simplify.expander.terms(_hessian(context, slope, x))
     if not terms:
         return None
     unit = Term(1 / abs(terms[0].coefficient))
@@ -49,15 +69,13 @@ def linear_system(context: Context, found: Stationarity, x: Symbol) -> LinearSys
 
 def closed_forms(context: Context, found: Stationarity, draft: Draft) -> Iterator[tuple[Symbol, Node, Line]]:
     """Each variable that has a formula, the formula, and when it applies. `draft` is that of the dual function."""
-    multipliers = {multiplier.symbol.label for multiplier in context.multipliers}
     for x in context.variables:
-        system = linear_system(context, found, x)
-        rule = solved(context, found.slopes[x], x) if x in found.slopes else None
-        if rule is None or not rule.variables <= multipliers:
-            rule = draft.recovered.get(x)
-        if rule is not None and rule.variables <= multipliers:
-            yield x, context.simplify.shortest(rule), []
-        elif system:
+        slope = found.slopes.get(x, ZERO)
+        rules = solved(context, slope, x), draft.recovered.get(x), _scalar_root(context, slope, x)
+        usable = [rule for rule in rules if rule is not None and rule.variables <= context.multiplier_names]
+        if usable:
+            yield x, context.simplify.shortest(usable[0]), []
+        elif system := linear_system(context, found, x):
             yield x, context.simplify(Inv(system.matrix) @ system.target), _when_invertible(context, system.matrix)
 
 

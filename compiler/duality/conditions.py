@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from karush.compiler.calculus import differentiable
-from karush.compiler.duality.backward import Flow, Weighted, lagrangian_parts, total
-from karush.compiler.duality.conjugation import is_squared_length
-from karush.compiler.duality.context import ONE, SLOPE_LETTERS, ZERO, Context, Multiplier
+from karush.compiler.duality.backward import Flow, Weighted, lagrangian_parts
+from karush.compiler.duality.context import SLOPE_LETTERS, Context, Multiplier
 from karush.compiler.duality.equations import (
     balanced,
     isolated,
@@ -23,11 +22,13 @@ from karush.compiler.duality.equations import (
     tidied,
     unknowns_first,
 )
+from karush.compiler.duality.unfolding import is_squared_length
+from karush.compiler.rewriting.forms import added
 from karush.dsl.algebra import Dot, Neg, spread
 from karush.dsl.arrays import Stack
 from karush.dsl.atoms import Abs, AbsPower, Atom, Entrywise, Pos, Power, Reduction
-from karush.dsl.atoms.base import total as summed
-from karush.dsl.atoms.settings import limits
+from karush.dsl.atoms.base import total
+from karush.dsl.atoms.settings import ONE, ZERO, limits
 from karush.dsl.nodes import Node, Symbol, substitute, transform
 from karush.dsl.problem import Constraint
 from karush.dsl.properties import Curvature
@@ -64,8 +65,8 @@ def stationarity(context: Context) -> Stationarity:
     parts = lagrangian_parts(context.problem.minimand, context.multipliers + context.implied)
     flow.run([(transform(node, differentiable), weight) for node, weight in parts])
     found.slopes = {x: context.simplify.plainest(flow.slope(x)) for x in context.variables}
-    if len(found.subgradients) == 1 and not context.implied:
-        _solve_for(context, found, found.subgradients[0])
+    for subgradient in [] if context.implied else list(found.subgradients):
+        _solve_for(context, found, subgradient)
     return found
 
 
@@ -136,8 +137,8 @@ def _through_kink(context: Context, found: Stationarity, atom: Atom, weight: Nod
     names: dict[Node, Node] = {a: context.fresh(a.shape, SUBGRADIENT_LETTERS) for a in conjugate.auxiliaries}
     moving = [(z, slope) for z, slope in zip(atom.operands, slopes) if z.variables]
     found.subgradients += [s for s in (*slopes, *names.values()) if isinstance(s, Symbol)]
-    paired = total([Dot(slope, z) for z, slope in moving])
-    height = summed(inside * atom) + side * substitute(conjugate.value, names)
+    paired = added([Dot(slope, z) for z, slope in moving])
+    height = total(inside * atom) + side * substitute(conjugate.value, names)
     domain = (on_both_sides(lambda side: substitute(side, names), c) for c in conjugate.constraints)
     touching = Constraint(context.simplify(paired), "=", context.simplify(height))
     found.kinks.append(
@@ -154,9 +155,10 @@ def _through_kink(context: Context, found: Stationarity, atom: Atom, weight: Nod
 
 def _solve_for(context: Context, found: Stationarity, subgradient: Symbol) -> None:
     """s + A' nu = 0 needs no s."""
+    others = {other.label for other in found.subgradients if other != subgradient}
     for x, slope in found.slopes.items():
-        parts = isolated(context, slope, subgradient)
-        if parts and not parts[0].factors and not context.is_declared_symmetric(subgradient):
+        parts = None if slope.variables & others else isolated(context, slope, subgradient)
+        if parts and not parts[0].factors and not context.simplify.is_declared_symmetric(subgradient):
             value = context.simplify(-parts[1] / parts[0].coefficient)
             del found.slopes[x]
             break
@@ -181,6 +183,7 @@ def complementarity(context: Context, multiplier: Multiplier) -> Constraint:
     """The multiplier times the slack is zero, with the slack's unknowns first."""
     written = unknowns_first(multiplier.written)
     slack = context.simplify(written.lhs - written.rhs)
+    slack = slack.args[0] if isinstance(slack, Neg) else slack
     if multiplier.is_semidefinite:
         return Constraint(Dot(multiplier.symbol, slack), "=", ZERO)
     return Constraint(multiplier.symbol * slack, "=", ZERO)

@@ -8,20 +8,19 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from karush.compiler.convexity import Analysis
+from karush.compiler.rewriting.forms import size_names
 from karush.compiler.simplify import Simplifier
-from karush.compiler.simplify.terms import build
-from karush.dsl.algebra import Add
 from karush.dsl.atoms import Atom, Entrywise, Reduction, derivatives
-from karush.dsl.nodes import FUNCTIONS, Node, Number, Shape, Size, Symbol, walk
+from karush.dsl.atoms.settings import ZERO
+from karush.dsl.nodes import FUNCTIONS, Node, Shape, Symbol, walk
 from karush.dsl.problem import Bound, Constraint, Declaration, Problem
 from karush.dsl.properties import Sign
 
-ZERO, ONE = Number(0), Number(1)
 SLOPE_LETTERS = "uvzrqh"
 
 _WORDS = (
     "parameter parameters variable variables let minimize minimise maximize maximise argmin argmax subject to over "
-    "for if in and symmetric psd pd default rows cols inf norm range"
+    "for if in and symmetric psd pd default where rows cols inf norm range"
 )
 
 
@@ -75,6 +74,10 @@ class Context:
         # Domains that rewriting took out of the expressions, such as x >= 0 for sqrt(x)^2.
         self.implied = [self._multiplier(c, c, self.fresh_name("kappa")) for c in analysis.implied]
 
+    @property
+    def multiplier_names(self) -> set[str]:
+        return {multiplier.symbol.label for multiplier in self.multipliers}
+
     def _multiplier(self, constraint: Constraint, written: Constraint, name: str) -> Multiplier:
         symbol = Symbol(name, constraint.shape, is_variable=True)
         if is_semidefinite(constraint):
@@ -109,31 +112,12 @@ class Context:
     def interval(self, node: Node) -> tuple[float, float]:
         return (self.facts if node.is_constant else self.simplify).interval(node)
 
-    def is_declared_symmetric(self, symbol: Node) -> bool:
-        declared = self.simplify.declared.get(symbol)
-        return bool(declared and declared.structure)
-
-    def is_symmetric(self, node: Node) -> bool:
-        """Whether a scalar or a square matrix is shown to equal its transpose."""
-        if node.rank != 2 or node.shape[0] != node.shape[1]:
-            return not node.shape
-        return not self.simplify.expander.terms(node - node.T)
-
-    def symmetric_part(self, node: Node) -> Node:
-        """(M + M') / 2, leaving alone the terms that are symmetric already."""
-        if self.is_symmetric(node):
-            return node
-        terms = [build((term,), node.shape) for term in self.simplify.terms(node)]
-        kept = list(filter(self.is_symmetric, terms))
-        others = Add(*(term for term in terms if term not in kept))
-        return self.simplify(Add(*kept, self.simplify.shortest((others + others.T) / 2)))
-
     def has_symmetric_slope(self, atom: Atom, index: int, weight: Node) -> bool:
         """Whether the slope in one operand can be taken symmetric: transposing everything changes nothing."""
         if index in getattr(atom, "symmetric_operands", ()):
             return True
         is_mirrored = isinstance(atom, Entrywise) or (isinstance(atom, Reduction) and not atom.axis)
-        return is_mirrored and atom.args[index].rank == 2 and all(map(self.is_symmetric, (*atom.args, weight)))
+        return is_mirrored and atom.args[index].rank == 2 and all(map(self.simplify.is_symmetric, (*atom.args, weight)))
 
 
 def lets_of(problem: Problem, simplify: Simplifier) -> tuple[tuple[str, Node], ...]:
@@ -146,11 +130,8 @@ def roots_in(problem: Problem) -> list[Node]:
     return [problem.objective, *(side for constraint in problem.constraints for side in constraint.sides), *symbols]
 
 
-def sizes_in(roots: list[Node]) -> set[str]:
-    dims = {dim for node in walk(*roots) for dim in ((node.dim,) if isinstance(node, Size) else node.shape)}
-    return {size.name for dim in dims for size in dim.free_symbols}
-
-
 def names_in(roots: list[Node]) -> set[str]:
     """Of symbols and sizes."""
-    return sizes_in(roots) | {node.label for node in walk(*roots) if isinstance(node, Symbol)}
+    return {name for root in roots for name in size_names(root)} | {
+        node.label for node in walk(*roots) if isinstance(node, Symbol)
+    }

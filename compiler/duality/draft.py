@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from karush.compiler.duality.context import ZERO, Context
+from karush.compiler.duality.context import Context
 from karush.compiler.duality.equations import on_both_sides, solved, substitution, tidied
+from karush.dsl.atoms.settings import ZERO
 from karush.dsl.nodes import Node, Symbol
 from karush.dsl.problem import Constraint, Declaration
 

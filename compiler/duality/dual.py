@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from karush.compiler.convexity import Analysis, analyse
 from karush.compiler.duality.conjugation import conjugated
-from karush.compiler.duality.context import ZERO, Context, names_in, roots_in, sizes_in
+from karush.compiler.duality.context import Context, names_in, roots_in
 from karush.compiler.duality.draft import Draft
 from karush.compiler.duality.equations import mirrored
 from karush.compiler.duality.tidying import tidy
 from karush.compiler.infinite_costs import with_infinite_ends
-from karush.compiler.rewriting.forms import is_affine
+from karush.compiler.rewriting.forms import is_affine, size_names
 from karush.compiler.simplify.terms import Term, build
+from karush.dsl.atoms.settings import ZERO
 from karush.dsl.nodes import Node, Symbol, walk
 from karush.dsl.printing.layout import default_label
 from karush.dsl.problem import Constraint, Declaration, Problem
@@ -58,12 +59,12 @@ def as_problem(draft: Draft, variables: list[Symbol], primal_sense: str) -> Prob
     declarations = []
     for symbol in variables:
         cone = Constraint(symbol, ">>", ZERO)
-        if cone in constraints and context.is_declared_symmetric(symbol):
+        if cone in constraints and context.simplify.is_declared_symmetric(symbol):
             constraints.remove(cone)
             declarations.append(Declaration(symbol, structure="psd"))
         else:
             declarations.append(
-                Declaration(symbol, structure="symmetric" if context.is_declared_symmetric(symbol) else None)
+                Declaration(symbol, structure="symmetric" if context.simplify.is_declared_symmetric(symbol) else None)
             )
     ordered = (
         replace(c, label=c.label or default_label(c, k)) for k, c in enumerate(in_order(constraints, variables), 1)
@@ -78,7 +79,7 @@ def as_problem(draft: Draft, variables: list[Symbol], primal_sense: str) -> Prob
         size_checks=context.written.size_checks,
     )
     # A size that is passed as data must still be taken, even if the dual has no use for it.
-    unused = sorted(sizes_in(roots_in(context.written)) - names_in(roots_in(problem)))
+    unused = sorted(set().union(*map(size_names, roots_in(context.written))) - names_in(roots_in(problem)))
     parameters = (*problem.parameters, *(Declaration(Symbol(size)) for size in unused))
     return replace(problem, parameters=parameters, lets=tuple(_lets_in(context, problem)))
 

@@ -14,6 +14,7 @@ from karush.compiler.duality.context import Context
 from karush.compiler.duality.document import EQUALS, Line, Notation, chained, in_chains, let_line, listed
 from karush.compiler.duality.dual import in_order, tidy_value
 from karush.compiler.duality.equations import at_zero, unknowns_first, unknowns_in
+from karush.compiler.duality.inverses import inverse_form
 from karush.compiler.duality.lagrangian import Definition, applied, lagrangian_node
 from karush.compiler.duality.points import Points
 from karush.compiler.duality.residuals import Measure
@@ -89,8 +90,8 @@ class DualFunction(Definition):
         offset = context.simplify(at_zero(lagrangian_node(context), *context.variables))
         measure = Measure(self._points.evaluator([offset, *system], values))
         matrix, target, scale = map(measure.value, system)
-        noise = None if self._is_least_squares else ON_DOMAIN_WITHIN * measure.size(system.target)
-        return float(measure.value(offset) - scale / 2 * _inverse_form(matrix, target, noise))
+        size = None if self._is_least_squares else measure.size(system.target)
+        return float(measure.value(offset) - scale / 2 * inverse_form(matrix, target, size, ON_DOMAIN_WITHIN))
 
     def _by_formula(self, values: Mapping[str, Any]) -> float:
         context, points = self._context, self._points
@@ -131,24 +132,3 @@ def _is_solved(solution: Any) -> bool:
 def _extremum(kind: str, over: list[Symbol]) -> Notation:
     labels = [symbol.label for symbol in over]
     return Notation(f"{kind} over {', '.join(labels)} of ", rf"\{kind}_{{{', '.join(map(latex_name, labels))}}}\; ")
-
-
-def _inverse_form(matrix: Any, target: Any, noise: float | None) -> float:
-    """t' pinv(M) t for a psd M, and +inf if t is further than `noise` from its range. None means that it is in it.
-
-    A plain pseudo-inverse would invert the tiny eigenvalues, of either sign, that rounding leaves in place of zeros.
-    """
-    units = np.sqrt(np.abs(np.diagonal(matrix)))
-    units[units == 0] = 1.0
-    eigenvalues, vectors = np.linalg.eigh(matrix / np.outer(units, units))
-    parts = np.abs(vectors.T @ (target / units))
-    rounding = max(len(parts) * np.finfo(float).eps * eigenvalues[-1], -2 * eigenvalues[0])
-    is_kept = eigenvalues > rounding
-    if noise is not None:
-        # Along a flat direction, an error in t would be magnified without limit.
-        is_flat = eigenvalues <= max(ON_DOMAIN_WITHIN * eigenvalues[-1], rounding)
-        allowance = max(1.0, rounding / ON_DOMAIN_WITHIN) * noise * (np.abs(vectors.T) @ (1 / units))
-        parts = np.maximum(parts - is_flat * allowance, 0.0)
-        if parts[~is_kept].any():
-            return np.inf
-    return float(np.sum(parts[is_kept] ** 2 / eigenvalues[is_kept]))

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 from dataclasses import replace
 
-from karush.compiler.duality.context import ZERO, Context
+from karush.compiler.duality.context import Context
 from karush.compiler.simplify.terms import Term, Terms, build, scaled
 from karush.dsl.algebra import Neg, spread
+from karush.dsl.atoms.settings import ZERO
 from karush.dsl.nodes import Node, Symbol, substitute, transform
 from karush.dsl.problem import Comparison, Constraint
 from karush.dsl.properties import Sign

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from karush.compiler.duality.backward import total
 from karush.compiler.duality.conditions import Kink, complementarity, stationarity
 from karush.compiler.duality.context import Context
 from karush.compiler.duality.document import (
@@ -25,6 +24,7 @@ from karush.compiler.duality.document import (
 from karush.compiler.duality.equations import unknowns_in
 from karush.compiler.duality.points import Points
 from karush.compiler.duality.residuals import Measure, ratio
+from karush.compiler.rewriting.forms import added
 from karush.dsl.atoms import Norm
 from karush.dsl.nodes import Node, Number
 from karush.dsl.printing import to_text
@@ -160,7 +160,7 @@ class KKT(Section):
         signs = [multiplier.sign_constraint for multiplier in self._context.implied if multiplier.sign_constraint]
         domain = [c for kink in self._found.kinks for c in kink.domain] + signs
         constraints = [c for c in domain if unknowns_in(c) & labels]
-        return dict(self._points.solve(self._context, "minimize", total(terms), constraints, unknown, values).variables)
+        return dict(self._points.solve(self._context, "minimize", added(terms), constraints, unknown, values).variables)
 
 
 def _membership(kink: Kink, context: Context) -> Line:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from karush.compiler.duality.backward import total
 from karush.compiler.duality.context import Context
 from karush.compiler.duality.document import EQUALS, Line, Notation, Section, declarations, listed
 from karush.compiler.duality.points import Points
 from karush.compiler.duality.residuals import Measure
+from karush.compiler.rewriting.forms import added
 from karush.compiler.simplify.terms import Term, build
 from karush.compiler.sympy_form import to_sympy
 from karush.dsl.algebra import Dot
@@ -50,7 +50,7 @@ def lagrangian_node(context: Context) -> Node:
         product = simplify((below - above) * sign)
         product = Dot(symbol, product) if symbol.shape else symbol * product
         parts.append((Term(factors=((product, 1),)).scaled(sign),))
-    return total([build((term,)) for terms in parts for term in terms])
+    return added([build((term,)) for terms in parts for term in terms])
 
 
 class Lagrangian(Definition):

@@ -70,7 +70,7 @@ class Points:
             kept = own.get(symbol)
             if kept and all(not b or not names_in([b.value]) for b in (kept.lower, kept.upper)):
                 return replace(kept, default=None)
-            return Declaration(node, structure="symmetric" if context.is_declared_symmetric(symbol) else None)
+            return Declaration(node, structure="symmetric" if context.simplify.is_declared_symmetric(symbol) else None)
 
         problem = Problem(
             sense,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from karush.compiler.calculus import gradient, hessian
 from karush.compiler.duality.backward import Weighted, is_linear_step
-from karush.compiler.duality.context import SLOPE_LETTERS, ZERO, Context
+from karush.compiler.duality.context import SLOPE_LETTERS, Context
 from karush.compiler.duality.draft import Draft
 from karush.compiler.duality.equations import at_zero
 from karush.compiler.rewriting.forms import is_affine
@@ -15,6 +15,7 @@ from karush.dsl.algebra import Bilinear, Dot, Linear, quoted, spread
 from karush.dsl.arrays import Block, Stack, Vec
 from karush.dsl.atoms import Norm, Power
 from karush.dsl.atoms.quadratic import ConvexQuadratic
+from karush.dsl.atoms.settings import ZERO
 from karush.dsl.constants import Inv, MatrixRoot
 from karush.dsl.nodes import Node, Symbol, substitute
 from karush.dsl.problem import Constraint
@@ -78,7 +79,7 @@ def _by_tangent(draft: Draft, quadratic: Node, weight: Node) -> Iterator[Weighte
     context, variables = draft.context, _own_variables(draft.context, quadratic)
     copies: dict[Node, Node] = {}
     for x in variables:
-        copies[x] = touch = context.fresh(x.shape, POINT_LETTERS, context.is_declared_symmetric(x))
+        copies[x] = touch = context.fresh(x.shape, POINT_LETTERS, context.simplify.is_declared_symmetric(x))
         draft.inner.append(touch)
         draft.points.append(touch)
     weight = spread(weight, quadratic.shape)

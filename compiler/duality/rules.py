@@ -11,6 +11,7 @@ from karush.compiler.duality.closed_forms import safe_inverse
 from karush.compiler.duality.context import Context, is_default_label
 from karush.compiler.duality.document import EQUALS, Line, Section, listed, spelt
 from karush.compiler.duality.dual import Dual
+from karush.compiler.duality.inverses import is_singular
 from karush.compiler.duality.points import Points
 from karush.compiler.evaluate import Evaluator
 from karush.dsl.algebra import Div
@@ -50,15 +51,8 @@ class Rules(Section):
     def _applies(self, name: Symbol, evaluate: Evaluator) -> bool:
         inverted = (dense(evaluate(node.args[0])) for node in walk(self.formulas[name]) if type(node) is Inv)
         return all(np.all(dense(evaluate(each))) for each in self._divisors[name]) and not any(
-            map(_is_singular, inverted)
+            map(is_singular, inverted)
         )
-
-
-def _is_singular(matrix: Any) -> bool:
-    """To working precision, whatever the units of its rows and columns."""
-    units = np.sqrt(np.abs(matrix.diagonal()))
-    units[units == 0] = 1.0
-    return not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix / np.outer(units, units)) < len(matrix)
 
 
 def _doubtful_divisors(context: Context, formula: Node) -> list[Node]:

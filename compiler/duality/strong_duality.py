@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from karush.compiler.duality.conjugation import norm_power
-from karush.compiler.duality.context import ZERO, Context, Multiplier, roots_in
+from karush.compiler.duality.context import Context, Multiplier, roots_in
 from karush.compiler.duality.document import Line, Notation, Part, Section
 from karush.compiler.duality.equations import unknowns_in
 from karush.compiler.rewriting.forms import is_affine
 from karush.dsl.atoms import Atom
+from karush.dsl.atoms.settings import ZERO
 from karush.dsl.nodes import Symbol, walk
+from karush.dsl.properties import Sign
 
 
 def strong_duality(context: Context) -> Section:
@@ -31,7 +33,7 @@ def strong_duality(context: Context) -> Section:
             f"The dual has the primal's value under Slater's condition: some feasible point{inside} has ",
             *strictly,
         ]
-        line = [*line, *_at_origin(context), "."]
+        line = [*line, *([] if has_domain else _at_origin(context)), "."]
     return Section("Strong duality", [line], context.lets)
 
 
@@ -52,5 +54,7 @@ def _at_origin(context: Context) -> list[Part]:
         below, above = context.multipliers[0].constraint.sides
         norm = (norm_power(below) or (below,))[0]
         if norm.name == "norm" and isinstance(norm.args[0], Symbol) and above.is_constant:
+            if Sign.POSITIVE in context.sign(above):
+                return [", as the origin has"]
             return [", which here means ", above, Notation(" > 0", " > 0")]
     return []

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from karush.compiler.duality.context import SLOPE_LETTERS, ZERO, Context
+from karush.compiler.duality.context import SLOPE_LETTERS, Context
 from karush.compiler.duality.draft import Draft
 from karush.compiler.duality.equations import at_zero, balanced, holds, isolated, mentions, solved, unknowns_first
 from karush.compiler.simplify.terms import Term, build
 from karush.dsl.algebra import Dot, Sum, spread
 from karush.dsl.arrays import Stack
 from karush.dsl.atoms import Exp, Log, LogSumExp, Norm
+from karush.dsl.atoms.settings import ZERO
 from karush.dsl.nodes import Node, Symbol, substitute, walk
 from karush.dsl.problem import Constraint
 from karush.dsl.properties import Sign
@@ -59,7 +60,9 @@ def _solve_for(draft: Draft, symbol: Symbol) -> bool:
     for constraint in draft.constraints:
         if constraint.comparison == "=" and mentions(constraint, symbol):
             value = solved(context, constraint.lhs - constraint.rhs, symbol)
-            if value is not None and (context.is_symmetric(value) or not context.is_declared_symmetric(symbol)):
+            if value is not None and (
+                context.simplify.is_symmetric(value) or not context.simplify.is_declared_symmetric(symbol)
+            ):
                 draft.constraints.remove(constraint)
                 draft.eliminate(symbol, value)
                 return True
@@ -76,11 +79,9 @@ def _solve_for_pieces(draft: Draft, symbol: Symbol) -> bool:
         pieces = [piece for piece in draft.inner if piece in stack.args]
         whole = Symbol("(stack)", stack.shape, is_variable=True)
         value = solved(draft.context, substitute(difference, {stack: whole}), whole)
-        if (
-            len(pieces) == len(stack.args) < len(draft.variables)
-            and value is not None
-            and not value.variables & stack.variables
-        ):
+        if value is None or value.variables & stack.variables:
+            continue
+        if len(pieces) == len(stack.args) < len(draft.variables):
             draft.constraints.remove(constraint)
             for piece in pieces:
                 draft.eliminate(piece, stack.pullback(stack.args.index(piece), value))
@@ -125,7 +126,11 @@ def _drop_slack(draft: Draft, symbol: Symbol) -> bool:
         return False
     difference = equation.lhs - equation.rhs
     value, parts = solved(context, difference, symbol), isolated(context, difference, symbol)
-    if value is None or parts is None or (context.is_declared_symmetric(symbol) and not context.is_symmetric(value)):
+    if (
+        value is None
+        or parts is None
+        or (context.simplify.is_declared_symmetric(symbol) and not context.simplify.is_symmetric(value))
+    ):
         return False
     inequality = unknowns_first(balanced(context, value, sign.comparison))
     # The primal variable is the new multiplier only if the slack was that of its own sign constraint.
@@ -156,8 +161,9 @@ def _lower_to_floor(draft: Draft, symbol: Symbol) -> bool:
     has_sign = Sign.NONNEGATIVE in context.sign(floor.lhs) or Constraint(floor.lhs, ">=", ZERO) in draft.constraints
     if symbol.label in floor.lhs.variables or not has_sign:
         return False
-    costs = [term for term in context.simplify.expander.terms(draft.value) if holds(term, symbol)]
-    if len(costs) != 1 or costs[0].coefficient > 0 or not _is_plain_cost(costs[0], symbol):
+    spellings = (context.simplify.terms(draft.value), context.simplify.expander.terms(draft.value))
+    costs = ([term for term in terms if holds(term, symbol)] for terms in spellings)
+    if not any(len(cost) == 1 and cost[0].coefficient < 0 and _is_plain_cost(cost[0], symbol) for cost in costs):
         return False
     draft.constraints = [c for c in draft.constraints if c is not floor and c is not sign]
     draft.eliminate(symbol, floor.lhs)

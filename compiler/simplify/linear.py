@@ -38,8 +38,7 @@ def _transpose(simplifier: Simplifier, node: Node) -> Node | None:
     (matrix,) = node.args
     if matrix.rank != 2:
         return None if matrix.rank else matrix
-    declared = simplifier.declared.get(matrix)
-    if (declared and declared.structure) or isinstance(matrix, Eye | Diag | KernelMatrix | TopProjector):
+    if simplifier.is_declared_symmetric(matrix) or isinstance(matrix, Eye | Diag | KernelMatrix | TopProjector):
         return matrix
     match matrix:
         case Transpose() if matrix.args[0].rank == 2:

@@ -92,6 +92,25 @@ class Simplifier:
         choices = self.declared[node].choices if node in self.declared else ()
         return bool(choices) and all(abs(choice) == 1 for choice in choices)
 
+    def is_declared_symmetric(self, symbol: Node) -> bool:
+        declared = self.declared.get(symbol)
+        return bool(declared and declared.structure)
+
+    def is_symmetric(self, node: Node) -> bool:
+        """Whether a scalar or a square matrix is shown to equal its transpose."""
+        if node.rank != 2 or node.shape[0] != node.shape[1]:
+            return not node.shape
+        return not self.expander.terms(node - node.T)
+
+    def symmetric_part(self, node: Node) -> Node:
+        """(M + M') / 2, leaving alone the terms that are symmetric already."""
+        if self.is_symmetric(node):
+            return node
+        terms = [build((term,), node.shape) for term in self.terms(node)]
+        kept = list(filter(self.is_symmetric, terms))
+        others = Add(*(term for term in terms if term not in kept))
+        return self(Add(*kept, self.shortest((others + others.T) / 2)))
+
     def terms(self, node: Node) -> Terms:
         if node not in self._terms:
             self._terms[node] = self._normal_form(node)

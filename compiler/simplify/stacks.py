@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import chain, permutations
 from typing import TYPE_CHECKING
 
 from karush.compiler.simplify.terms import Term, Terms, build, combined, filled
 from karush.dsl.algebra import Add, Transpose
-from karush.dsl.arrays import Block, Diag, Eye, Index, Ones, Range, Stack, Zeros, as_dim
+from karush.dsl.arrays import Block, Diag, Diff, Eye, Index, Ones, Range, Stack, Zeros, as_dim
 from karush.dsl.nodes import Dim, Node, Number, Size, Symbol, walk
 
 if TYPE_CHECKING:
@@ -84,9 +85,36 @@ def _tiled(simplifier: Simplifier, terms: Terms) -> Terms:
     return combined([*whole, *(term for term in terms if term not in used)])
 
 
+def _differenced(simplifier: Simplifier, terms: Terms) -> Terms:
+    """x[2:n] - x[1:n - 1] is diff(x), and [u; 0] - [0; u] is diff([0; u; 0])."""
+    parts = ((term, *term.scalar_and_array()) for term in terms)
+    cuts = [(term, scale, cut) for term, scale, array in parts if isinstance(cut := array.single, Index | Stack)]
+    for (term, scale, later), (other, other_scale, earlier) in permutations([c for c in cuts if c[2].rank == 1], 2):
+        if scale.coefficient != -other_scale.coefficient or scale.key != other_scale.key:
+            continue
+        if (whole := _overlapped(later, earlier)) is not None:
+            merged = simplifier.terms(build((scale,)) * Diff(whole))
+            rest = (merged if each is term else (each,) for each in terms if each is not other)
+            return combined(chain.from_iterable(rest))
+    return terms
+
+
+def _overlapped(later: Node, earlier: Node) -> Node | None:
+    """The vector that gives `later` without its first entry, and `earlier` without its last."""
+    if isinstance(later, Stack) and isinstance(earlier, Stack):
+        is_shifted = later.args[::-1] == earlier.args == (Number(0), later.args[0])
+        return Stack(0, *later.args) if is_shifted and later.args[0].shape else None
+    if not all(isinstance(cut, Index) and isinstance(cut.args[1], Range) for cut in (later, earlier)):
+        return None
+    source, ends = later.args[0], (*later.args[1].args, *earlier.args[1].args)
+    if source != earlier.args[0] or source.rank != 1 or later.is_constant or as_dim(ends[0]) != as_dim(ends[2]) + 1:
+        return None
+    return Index(source, Range(ends[2], ends[1]))
+
+
 def merged_stacks(simplifier: Simplifier, terms: Terms) -> Terms:
     """a [1; 0] + b [0; 1] is [a; b]."""
-    terms = _tiled(simplifier, terms)
+    terms = _differenced(simplifier, _tiled(simplifier, terms))
     split = [term.scalar_and_array() for term in terms]
     stacks = [(scalar, array.single) for scalar, array in split if isinstance(array.single, Stack)]
     layouts = {tuple(part.shape for part in stack.args) for _, stack in stacks if stack}

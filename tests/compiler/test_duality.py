@@ -57,6 +57,8 @@ def test_a_textbook_model_prints_as_in_the_textbook(name):
         ("minimize ||w||^2 + sum(pos(1 - X w)^2)", "maximize sum(u) - 1/4 ||X' u||^2 - 1/4 ||u||^2"),
         ("minimize ||X w - y||^2 + ||w[1:2]|| + ||w[3:4]||", "||(X' u)[3:4]|| <= 1"),
         ("minimize ||w[2:4] - 1||^2", "in w: 2 diag([0; ones(3)])"),
+        ("minimize sum_{i=1}^3 (w_{i+1} - w_i)^2", "in w: 2 diff(eye(4))' diff(eye(4))"),
+        ("maximize log_det(X diag(w) X')", "in w: -(X' inv(X diag(w) X') X) .^ 2"),
         ("minimize log_sum_exp(X w + y)", "in w: X' (diag(p) - p p') X"),
         ("minimize ||X w - y||^2", "||X w - y||^2  convex: a squared norm of an affine argument"),
     ],
