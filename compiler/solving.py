@@ -15,7 +15,7 @@ from karush.backends.run import Reader, Run, Settings, Step, Stopped
 from karush.backends.thinning import thinnest_ray
 from karush.compiler.certificate import Certifier, Conflict, Verdict
 from karush.compiler.certificate.attainment import find_escape
-from karush.compiler.certificate.horizon import boxed, is_curved, level_direction
+from karush.compiler.certificate.horizon import boxed, level_direction, may_run_off
 from karush.compiler.reductions import Reduction
 from karush.compiler.reductions.centring import Centring, find_centring
 from karush.compiler.router import GENERAL, Route, Router, load
@@ -113,7 +113,7 @@ def _solve(program: Program, request: Request) -> Outcome:
         found = _run_routes(_feasibility_program(program, keeps_domains=False), _inner(request, certifier))[0]
         if found.conflict:
             return replace(outcome, status="infeasible", conflict=found.conflict, message="")
-    if may_go_on and outcome.status in ("optimal", "unfinished") and is_curved(program):
+    if may_go_on and outcome.status in ("optimal", "unfinished") and may_run_off(program):
         with np.errstate(all="ignore"):
             return _look_nearer(outcome, certifier, request)
     return outcome
@@ -155,17 +155,17 @@ def _run_routes(program: Program, request: Request) -> tuple[Outcome, Certifier,
         reason, is_final = _attempt(route, certifier, request, history, is_last=route is routes[-1])
         if is_final or certifier.is_optimal or certifier.conflict or certifier.descent is not None:
             break
-        if route is not routes[-1] and (escaped := _escaped(certifier, route.backend, history)):
+        if route is not routes[-1] and (escaped := _escaped(certifier, route.backend, history, searches=False)):
             return escaped, certifier, False
     outcome = _conclude(certifier, request, route.backend, history, reason)
     may_escape = outcome.status == "optimal" or (outcome.status == "unfinished" and not is_final)
     return (may_escape and _escaped(certifier, route.backend, history)) or outcome, certifier, not is_final
 
 
-def _escaped(certifier: Certifier, backend: str, history: list[Step]) -> Outcome | None:
+def _escaped(certifier: Certifier, backend: str, history: list[Step], searches: bool = True) -> Outcome | None:
     """The outcome for a model without a minimiser, if the best point so far shows it to be one."""
     verdict = certifier.best
-    escape = verdict and find_escape(certifier.program, certifier.scales, verdict)
+    escape = verdict and find_escape(certifier.program, certifier.scales, verdict, searches)
     if verdict is None or escape is None:
         return None
     status = "unbounded" if escape.is_unbounded else "unattained"
@@ -246,7 +246,7 @@ def _with_feasible_point(outcome: Outcome, certifier: Certifier, request: Reques
     if found.conflict:
         return replace(outcome, status="infeasible", conflict=found.conflict, direction=None, fading=None)
     certifier.optimal(Candidate(found.verdict.candidate.x))
-    if found.status == "optimal" and certifier.last is not None:
+    if certifier.last and certifier.last.certificate.primal <= certifier.tol and np.isfinite(certifier.last.value):
         return replace(outcome, status="unbounded", verdict=certifier.last)
     message = "The model is unbounded or infeasible: no feasible point was found to tell which."
     return replace(outcome, status="unfinished", message=message, fading=None)

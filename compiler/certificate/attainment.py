@@ -6,17 +6,19 @@ That is so when some direction keeps every constraint, has a final slope of zero
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from karush.backends.operators import Blocks, Diagonal, Operator
+from karush.backends.operators import Blocks, Operator
 from karush.backends.operators.distributed import FETCHED_ENTRIES, distributed_in
 from karush.backends.program import Program, Term
 from karush.compiler.certificate.optimality import Verdict
+from karush.compiler.certificate.pinning import unpinned
 from karush.compiler.certificate.point import by_group
 from karush.compiler.certificate.rays import RAY_TOL, Recession
-from karush.compiler.certificate.scales import ROUNDING, Scales
+from karush.compiler.certificate.scales import Scales
 from karush.function import Array
 
 # A group may be running off if its slope is this near to its final one.
@@ -54,12 +56,13 @@ class Rows:
         return moved if self.base is None else moved - moved[self.base]
 
 
-def find_escape(program: Program, scales: Scales, verdict: Verdict) -> Escape | None:
+def find_escape(program: Program, scales: Scales, verdict: Verdict, searches: bool) -> Escape | None:
+    """Unless it `searches`, only the point itself is tried as the direction."""
     terms = [*program.terms, *(term for constraint in program.constraints for term in constraint.terms)]
     if not any(term.function.fades or term.function.falls_without_limit for term in terms):
         return None
     with np.errstate(all="ignore"):
-        return Search(program, scales, verdict).run()
+        return Search(program, scales, verdict).run(searches)
 
 
 class Search:
@@ -67,69 +70,40 @@ class Search:
         self.program, self.scales, self.verdict = program, scales, verdict
         self.is_settled = verdict.certificate.error <= verdict.certificate.tol
         self.weights = {term: term.weight for term in program.terms}
-        self.free = ~(np.isfinite(program.lower) & np.isfinite(program.upper))
-        for term in program.terms:
-            self._pin(term)
-        if program.constraints:
-            self._pin_budgets()
+        self.free = unpinned(program)
 
-    def _pin(self, term: Term) -> None:
-        """A regulariser holds its own block in place."""
-        if len(term.argument.matrix.parts) == 1 and term.function.degree and not term.function.has_domain:
-            ((place, part),) = term.argument.matrix.parts
-            probe = np.ones((term.groups, term.width))
-            if isinstance(part, Diagonal) and (term.function.degree > 1 or not self.program.linear[place].any()):
-                grows = all((term.function.value(sign * probe) > 0).all() for sign in (1, -1))
-                self.free[place] &= ~(grows & (part.values != 0))
-
-    def _pin_budgets(self) -> None:
-        """A row such as sum(x) <= 1 holds its entries in place, if none of them can move the other way."""
-        program = self.program
-        way = 1.0 * np.isfinite(program.lower) - np.isfinite(program.upper)
-        for term in program.terms:
-            if term.width == 1 and term.function.has_domain and len(term.argument.matrix.parts) == 1:
-                ((place, part),) = term.argument.matrix.parts
-                if isinstance(part, Diagonal):
-                    rises, falls = (np.abs(term.function.recession(np.array([[s]]))[0][:, 0]) for s in (1.0, -1.0))
-                    way[place] = np.where(way[place] == 0, (rises - falls) * np.sign(part.values), way[place])
-        for constraint in program.constraints if way.any() else ():
-            if constraint.kind != "semidefinite" and not constraint.terms:
-                matrix = constraint.affine.matrix
-                drift = matrix @ (way * self.free)
-                drift = np.abs(drift) if constraint.kind == "equality" else drift
-                is_budget = drift >= (1 - ROUNDING) * matrix.magnitude(1.0 * self.free)
-                self.free &= matrix.T.magnitude(1.0 * is_budget) == 0
-
-    def run(self) -> Escape | None:
+    def run(self, searches: bool) -> Escape | None:
         if not self.free.any() or self.verdict.certificate.primal > self.verdict.certificate.tol:
             return None
         self._weigh_constraints()
         x = np.where(self.free, self.verdict.candidate.x, 0.0)
         if not self.is_settled and (found := self._checked(x)):
             return found
-        if found := self._checked(self._bulk_of(x)):
-            return found
-        rows = self._rows()
+        rows = self._rows() if searches else []
         if not any((block.fading & (block.side != 0)).any() for block in rows):
             return None
+        if found := next(filter(None, map(self._checked, self._nested_guesses(x))), None):
+            return found
         if self.free.sum() <= SEARCH_LIMIT:
             direction = self._by_linear_program(rows)
             return None if direction is None else self._checked(direction)
         held = sum((block.matrix.T.magnitude(1.0 * (block.side == 0)) for block in rows), np.zeros(len(x)))
         return self._checked(np.where(held == 0, x, 0.0))
 
-    def _bulk_of(self, x: Array) -> Array:
-        """The largest entries, with each stand-in at its function's final slope: a guess that passes through any nesting."""
+    def _nested_guesses(self, x: Array) -> Iterator[Array]:
+        """The largest entries, and each block alone, with every stand-in at its function's final slope."""
         epigraphs = [constraint for constraint in self.program.constraints if constraint.epigraph]
         if not epigraphs:
-            return np.zeros(len(x))
-        levels = self.scales.levels_of(x)
-        direction = np.where(levels >= BULK * levels.max(), x, 0.0)
-        for constraint in epigraphs:
-            (term,) = constraint.terms
-            moved = (term.argument.matrix @ direction).reshape(term.groups, -1)
-            direction[constraint.epigraph] = term.function.recession(moved)[1]
-        return direction
+            return
+        levels, places = self.scales.levels_of(x), np.arange(len(x))
+        masks = [(block.start <= places) & (places < block.stop) for block in self.program.blocks[: -len(epigraphs)]]
+        for mask in (levels >= BULK * levels.max(), *masks):
+            direction = np.where(mask, x, 0.0)
+            for constraint in epigraphs:
+                (term,) = constraint.terms
+                moved = (term.argument.matrix @ direction).reshape(term.groups, -1)
+                direction[constraint.epigraph] = term.function.recession(moved)[1]
+            yield direction
 
     def _weigh_constraints(self) -> None:
         """A constraint's terms count as the objective's in the rows whose multipliers carry the linear cost."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from karush.backends.program import Program
+from karush.compiler.certificate.pinning import unpinned
 from karush.compiler.certificate.rays import Recession
 from karush.compiler.certificate.scales import FAR, Scales
 from karush.function import Array
@@ -17,14 +18,16 @@ DISTANT = 1e3
 ROUGHLY = 1e-3
 
 
-def is_curved(program: Program) -> bool:
-    """If not, the model is piecewise quadratic on a polyhedron, and attains any finite infimum."""
+def may_run_off(program: Program) -> bool:
+    """A piecewise quadratic on a polyhedron attains its infimum, and a loss that fades has a search of its own."""
     kinks = [term.function.piecewise for constraint in program.constraints for term in constraint.terms]
-    return (
-        any(term.function.piecewise is None for term in program.terms)
+    wide = [term.function for term in program.terms if term.width > 1]
+    is_curved = (
+        any(function.has_domain or (function.degree and program.linear.any()) for function in wide)
         or any(kink is None or kink.softness for kink in kinks)
         or any(constraint.kind == "semidefinite" for constraint in program.constraints)
     )
+    return is_curved and bool(unpinned(program).any())
 
 
 def level_direction(program: Program, scales: Scales, x: Array) -> Array | None:

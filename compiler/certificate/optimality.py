@@ -171,17 +171,18 @@ class Examination:
         for quadratic, (_, product) in zip(self.program.quadratics, self.sizes.of_forms):
             moved += quadratic.argument.matrix.T.magnitude(product)
         for term, reading in self.point.readings.items():
-            function = term.function
-            if not (function.smooth or function.is_euclidean_norm):
+            function, weight = term.function, self.weights[term][:, None]
+            is_lone_norm = function.is_euclidean_norm and len(self.forces) == 1 and not self.program.linear.any()
+            if not (function.smooth or is_lone_norm):
                 continue
             extent = own_sizes(term.argument, self.sizes.rounding_extent).reshape(reading.raw.shape)
-            if function.smooth:
-                change = self.weights[term][:, None] * curvature_sizes(function, reading.inside, extent)
+            if is_lone_norm:
+                change = np.nan_to_num(weight * extent / reading.values[:, None], posinf=0.0)
             else:
-                change = (self.weights[term] / reading.values)[:, None] * extent
-            if function.has_domain or not function.smooth:
-                # Near a kink or the edge of a domain the curvature explodes, and would excuse any gradient.
-                change = np.fmin(change, np.abs(self.slopes[term]) * MOST_ROUNDING / ROUNDING)
+                change = weight * curvature_sizes(function, reading.inside, extent)
+            if function.has_domain:
+                # Near the edge of a domain the curvature explodes, and would excuse any gradient.
+                change = np.minimum(change, np.abs(self.slopes[term]) / self.tol)
             moved += term.argument.matrix.T.magnitude(change.ravel())
         return ROUNDING * moved
 

@@ -107,6 +107,11 @@ class Point:
             self.terms_size += float(term.weight @ np.abs(reading.values))
         self.value = self.varying + program.constant
 
+    @property
+    def value_size(self) -> float:
+        """The value itself, unless an added constant makes it larger than its terms."""
+        return min(abs(self.value), self.terms_size)
+
     def bent(self, constraint: Constraint) -> Array | float:
         return sum((by_row(constraint, t.weight * self.readings[t].values) for t in constraint.terms), 0.0)
 

@@ -8,7 +8,7 @@ away would excuse every residual.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -32,6 +32,7 @@ NOISE = 1e-13
 NEAR = 1e2
 # Beyond these multiples of the data's level a point excuses no more error, and no more rounding.
 FAR, FARTHEST = 1e5, 1e10
+LOOSE, INFINITE = 1e2, 1e15
 
 
 def ratio(residual: Array, size: Array | float) -> Array:
@@ -99,6 +100,10 @@ def _by_degree(terms: Sequence[Term], sizes: Mapping[Any, Array], linear: Array)
     return parts
 
 
+def _is_met(constraint: Constraint) -> Array:
+    return (constraint.affine.offset < 0) & (constraint.kind == "inequality")
+
+
 class Scales:
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -151,23 +156,45 @@ class Scales:
 
     @cached_property
     def level(self) -> float:
-        """The largest multiple of `units` that the data gives a reason for; infinite if it gives none."""
+        """The largest multiple of `units` that the data gives a reason for; infinite if it gives none.
+
+        A limit that the origin meets may only stand for infinity, so it counts for no more than LOOSE times the rest.
+        """
+        firm, loose = 0.0, []
+        for levels, is_loose in self._reasons():
+            levels = np.where(np.isfinite(levels), levels, 0.0)
+            firm = max(firm, (levels * ~is_loose).max(initial=0.0))
+            loose.append(levels[is_loose & (levels > 0)])
+        limits = np.concatenate(loose)
+        if len(limits):
+            # Beside the least limit, either the other constants are rounding or all the limits stand for infinity.
+            firm = limits.min() if not firm or firm < limits.min() < INFINITE else firm
+            firm = max(firm, min(limits.max(), LOOSE * firm))
+        return float(firm) or np.inf
+
+    def _reasons(self) -> Iterator[tuple[Array, Array | np.bool_]]:
+        """Levels at which something happens in the Program, and whether each is that of a loose limit."""
         program, units = self.program, self.units
-        levels = [self._bound_levels, *(levels for *_, levels in self._constants)]
-        sizes = dict(zip((*program.all_terms, *program.quadratics), (sizes for _, sizes, _ in self._constants)))
-        # A function with no degree bends where its argument is about 1.
-        levels += [_quotient(1.0, sizes[term]) for term in program.all_terms if term.function.degree is None]
+        yield _quotient(np.abs(program.lower), units), program.lower < 0
+        yield _quotient(np.abs(program.upper), units), program.upper > 0
+        sizes = {}
+        for part, (_, rows, levels) in zip(
+            (*program.all_terms, *program.quadratics, *program.constraints), self._constants
+        ):
+            sizes[part] = rows
+            yield levels, _is_met(part) if isinstance(part, Constraint) else np.False_
+            if isinstance(part, Term) and part.function.degree is None:  # it bends where its argument is about 1
+                yield _quotient(1.0, rows), np.False_
         objective = _by_degree(program.terms, sizes, np.abs(program.linear[None]) @ units)
         for quadratic in program.quadratics:
             objective[2] = objective.get(2, 0.0) + sizes[quadratic][None] @ quadratic.form.magnitude(sizes[quadratic])
-        rows = [
-            _by_degree(c.terms, sizes, c.affine.matrix.magnitude(units)) | {0: np.abs(c.affine.offset)}
-            for c in program.constraints
-            if c.terms
-        ]
-        for parts in (objective, *rows):  # where parts of two degrees are equal
-            levels += [_quotient(parts[p], parts[q]) ** (1 / (q - p)) for p, q in combinations(sorted(parts), 2)]
-        return float(max(part[np.isfinite(part)].max(initial=0.0) for part in levels)) or np.inf
+        sums: list[tuple[dict[float, Array], Array | np.bool_]] = [(objective, np.False_)]
+        for c in program.constraints:
+            if c.terms:
+                sums.append((_by_degree(c.terms, sizes, sizes[c]) | {0: np.abs(c.affine.offset)}, _is_met(c)))
+        for parts, is_met in sums:
+            for p, q in combinations(sorted(parts), 2):  # where parts of two degrees are equal
+                yield _quotient(parts[p], parts[q]) ** (1 / (q - p)), is_met & (p == 0)
 
     @cached_property
     def local_levels(self) -> Array:
@@ -179,7 +206,7 @@ class Scales:
                 shares = _quotient(1.0 * (levels > least), sizes)
                 total += self.units * matrix.T.magnitude(shares * levels)
                 weight += self.units * matrix.T.magnitude(shares)
-        return np.where(weight > 0, _quotient(total, weight), self.level)
+        return np.minimum(np.where(weight > 0, _quotient(total, weight), np.inf), self.level)
 
     def levels_of(self, x: Array) -> Array:
         return _quotient(np.abs(x), self.units)

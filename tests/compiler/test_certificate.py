@@ -88,10 +88,23 @@ def test_a_corrupted_ray_is_rejected(backend):
         ("variable x, y\nminimize (x - 1e9)^2 + y^2 s.t. y + 1e-30 x >= 1", [1e9, 0.5]),
         ("variable x\nminimize ||x - [1e6; 1e6 + 2]||^2", [1e6 + 1.01]),
         ("variable x\nminimize exp(x)", [-100.0]),
+        ("variable x, y\nminimize (x - y)^2 - x", [1e16, 1e16]),
+        ("variable x, y\nminimize (x - y)^2 + (x - y - 1)^2", [1e17, 1e17]),
+        ("variable x, y\nminimize (x - 1e9)^2 + y s.t. -1 <= y <= 1", [1e9, 0.0]),
+        ("variable x[2]\ns.t. x_1 - x_2 >= 1, x_2 >= x_1", [1e12, 1e12]),
+        ("variable x[2]\ns.t. x_1 - x_2 >= 1, x_2 >= x_1, -1e20 <= x <= 1e20", [1e18, 1e18]),
+        ("variable x, y\nminimize |x| s.t. [x, 1; 1, y] >> 0", [0.0, 1e4]),
+        ("variable x[2]\nminimize ||x|| - 1.000001 x_1", [0.0, 0.0]),
     ],
 )
 def test_a_small_gradient_or_a_large_neighbour_excuses_nothing(text, x):
     assert Certifier(program_of(text), 1e-8).optimal(Candidate(np.array(x))) > 1e-8
+
+
+def test_multipliers_that_cancel_excuse_nothing():
+    program = program_of("variable x[2]\nminimize ||x - [3; 0]||^2 s.t. sum(x) <= 1, sum(x) >= 1")
+    huge = {constraint: np.array([1e13]) for constraint in program.constraints}
+    assert Certifier(program, 1e-8).optimal(Candidate(np.array([1.0, 0.0]), huge)) > 1e-8
 
 
 @pytest.mark.parametrize("columns", [1e-6, 1.0, 1e6])
