@@ -78,7 +78,7 @@ def test_a_degenerate_sparse_program_with_a_planted_solution(curved):
 def test_a_far_limit_changes_nothing_unless_it_binds(far):
     text = "variable x[3] in [0, far]\nminimize c' x s.t. x_1 - x_2 = 1, x_3 >= 2, sum(x) <= 10 far"
     assert solve(text, far=far, c=[1, -1, 1]).value == pytest.approx(3)
-    assert solve(text, far=far, c=[1, -1, -1]).value == pytest.approx(-far)
+    assert solve(text, far=far, c=[1, 1, -1]).value == pytest.approx(1 - far)
     solve(text + ", x_2 - x_1 >= 1", "infeasible", far=far, c=[1, -1, 1])
 
 
