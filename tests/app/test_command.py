@@ -32,6 +32,13 @@ def test_help_imports_neither_sympy_nor_numba():
     assert b"click" in run.stderr and b"sympy" not in run.stderr and b"numba" not in run.stderr
 
 
+def test_a_small_solve_loads_no_slow_module():
+    words = ["solve", "minimize ||x - c||^2 + ||x||_1", "c=[3,0.1]"]
+    run = subprocess.run([sys.executable, "-X", "importtime", "-m", "karush", *words], capture_output=True, text=True)
+    loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert run.returncode == 0 and "sympy" in loaded and not loaded & {"numba", "pandas", "scipy.optimize"}
+
+
 def test_help_lists_every_command_and_version_prints():
     listed = karush("--help").out.split()
     assert {"solve", "check", "kkt", "dual", "derive", "report", "emit"} <= set(listed)
