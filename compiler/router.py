@@ -46,7 +46,7 @@ FIRST_ORDER = ("gradient", "cg", "bfgs", "lbfgs", "projected")
 MULTIPLYING = ("cutting-plane",)
 # Weighing the back ends takes as long as solving a tiny model, so the choice for each outline is remembered.
 _PLANS: dict[Hashable, list[str]] = {}
-MOST_PLANS = 1000
+MOST_PLANS, TINY_SECONDS = 1000, 0.02
 
 
 @cache
@@ -149,8 +149,8 @@ class Router:
             routes = [Route(name, simplest, self.reduction, "") for name in plan]
         else:
             routes = self._cheapest_and_general()
-            if len(_PLANS) < MOST_PLANS and all(route.program is simplest for route in routes):
-                _PLANS[outline] = [route.backend for route in routes]
+            if len(_PLANS) < MOST_PLANS and routes[0].program is simplest and routes[0].seconds < TINY_SECONDS:
+                _PLANS[outline] = [route.backend for route in routes if route.program is simplest]
         if self.reduction and routes[-1].backend == GENERAL and not self.is_distributed:
             routes.append(Route(GENERAL, self.program, None, ""))
         return routes
