@@ -1,6 +1,6 @@
 """The value of an expression, by running each node's NumPy source on the values of its arguments."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -10,7 +10,7 @@ import scipy.sparse
 from karush.backends.operators.distributed import is_lazy
 from karush.dsl import runtime
 from karush.dsl.algebra import Add, Div, quoted
-from karush.dsl.nodes import Node, Number, Size, Symbol, size_value
+from karush.dsl.nodes import Node, Number, Size, Symbol, size_value, walk
 from karush.errors import DataError, ShapeError
 
 
@@ -44,6 +44,15 @@ def apply(node: Node, values: list[Any]) -> Any:
     return result if node.rank == 2 else runtime.dense(result)
 
 
+def unchanged(nodes: Iterable[Node], kept: Container[str]) -> set[Node]:
+    """Those of the nodes and their parts whose only parameters are kept ones."""
+    found: set[Node] = set()
+    for node in walk(*nodes):
+        if (node.variables or node.label in kept) if isinstance(node, Symbol) else found.issuperset(node.args):
+            found.add(node)
+    return found
+
+
 class Evaluator:
     """Values of expressions for one set of values of the names and sizes. Shared parts are computed once."""
 
@@ -61,6 +70,11 @@ class Evaluator:
         if node not in self._known:
             self._known[node] = self.applied(node, [self(arg) for arg in node.args])
         return self._known[node]
+
+    def inherit(self, earlier: "Evaluator", kept: Container[str]) -> None:
+        """Take over what was worked out from the kept parameters alone, at the same sizes."""
+        same = unchanged(earlier._known, kept)
+        self._known |= {node: value for node, value in earlier._known.items() if node in same}
 
     def applied(self, node: Node, values: list[Any]) -> Any:
         return apply(node, values)

@@ -1,6 +1,6 @@
 """From the user's data to checked values of a model's parameters and sizes."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,8 @@ __all__ = ["as_arrays", "bind"]
 _USUAL_SIZES = {"n", "m", "d", "N"}
 
 
-def bind(problem: Problem, arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The value of each parameter, with defaults filled in, and of each named size."""
+def bind(problem: Problem, arrays: Mapping[str, Any], checked: Container[str] = ()) -> dict[str, Any]:
+    """The value of each parameter, with defaults filled in, and of each named size. `checked` ones were bound before."""
     plan = plan_of(problem)
     if not arrays.keys() <= plan.accepted or not plan.required <= arrays.keys():
         raise _wrong_names(plan, arrays)
@@ -32,9 +32,11 @@ def bind(problem: Problem, arrays: Mapping[str, Any]) -> dict[str, Any]:
         if not plan.parameters.keys() <= values.keys():
             _fill_defaults(plan, values, evaluate)
         for name, declared in plan.parameters.items():
-            check_finite(declared.symbol, values[name], name in plan.bounds)
+            if name not in checked:
+                check_finite(declared.symbol, values[name], name in plan.bounds)
         for declared in plan.with_attributes:
-            check_attributes(declared, evaluate)
+            if declared.symbol.label not in checked or declared.lower or declared.upper:  # limits may have moved
+                check_attributes(declared, evaluate)
         check_indices(plan.indexings, evaluate)
     return values
 

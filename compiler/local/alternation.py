@@ -16,7 +16,7 @@ from karush.compiler.convexity import Analysis, analyse, analyse_with_data
 from karush.compiler.evaluate import Evaluator
 from karush.compiler.local.found import INTERRUPTED, Found, Values
 from karush.compiler.local.signs import rewrite_terms
-from karush.compiler.lowering import lower
+from karush.compiler.lowering import Lowering, lower
 from karush.compiler.solving import Request, solve_program
 from karush.dsl.algebra import Add, Mul, Sum
 from karush.dsl.atoms.extremes import Extreme, ExtremeEntry
@@ -90,7 +90,8 @@ class Alternation:
         values, analysis = dict(self.evaluate.values), self.analysis
         for choice, own in zip(self.choices, chosen):
             values |= choice.values(own)
-        lowered = lower(analysis.problem, analysis.implied, analysis.facts, Evaluator(values))
+        lowering = Lowering(analysis.problem, Evaluator(values))
+        lowered = lower(analysis.problem, analysis.implied, analysis.facts, lowering)
         outcome = solve_program(
             lowered.program, Request(settings=Settings(run.settings.tol, None, run.settings.deadline))
         )

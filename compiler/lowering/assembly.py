@@ -11,7 +11,6 @@ import scipy.sparse
 
 from karush.backends import program as numeric
 from karush.backends.operators import Blocks, Diagonal, Matrix, Operator, Scaled, to_dense
-from karush.compiler.evaluate import Evaluator
 from karush.compiler.lowering.compose import is_sparse, scaled
 from karush.compiler.lowering.expressions import Lowering
 from karush.compiler.lowering.forms import Bend, Bowl, Form, Source
@@ -42,15 +41,14 @@ class Draft:
     bends: list[tuple[Bend, Array]]
 
 
-def lower(problem: Problem, implied: Iterable[Constraint], facts: Facts, evaluate: Evaluator) -> Lowered:
+def lower(problem: Problem, implied: Iterable[Constraint], facts: Facts, lowering: Lowering) -> Lowered:
     with np.errstate(all="ignore"):
-        return Assembly(problem, facts, evaluate).run(implied)
+        return Assembly(problem, facts, lowering).run(implied)
 
 
 class Assembly:
-    def __init__(self, problem: Problem, facts: Facts, evaluate: Evaluator) -> None:
-        self.problem, self.facts, self.evaluate = problem, facts, evaluate
-        self.lowering = Lowering(problem, evaluate)
+    def __init__(self, problem: Problem, facts: Facts, lowering: Lowering) -> None:
+        self.problem, self.facts, self.lowering, self.evaluate = problem, facts, lowering, lowering.evaluate
         self.pending = list(problem.all_constraints)
         self.broken: list[tuple[Placement, Array]] = []
         self.origins: dict[numeric.Term | numeric.Constraint, Node] = {}

@@ -33,7 +33,7 @@ class Constants:
 
     def __init__(self, evaluate: Evaluator) -> None:
         self.evaluate = evaluate
-        self._operators: dict[Node, Operator] = {}
+        self.operators: dict[Node, Operator] = {}
 
     def size(self, node: Node) -> int:
         return prod(self.evaluate.shape(node))
@@ -66,9 +66,9 @@ class Constants:
 
     def operator(self, node: Node) -> Operator:
         """One object per expression, so that back ends can see when two terms share their data."""
-        if node not in self._operators:
-            self._operators[node] = self._structured(node) or self._plain(node)
-        return self._operators[node]
+        if node not in self.operators:
+            self.operators[node] = self._structured(node) or self._plain(node)
+        return self.operators[node]
 
     def _structured(self, node: Node) -> Operator | None:
         first, second = (*node.args, node, node)[:2]

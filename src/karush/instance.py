@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from karush.backends.program import Candidate
 from karush.compiler.binding import as_arrays, bind
+from karush.compiler.binding.plan import plan_of
 from karush.compiler.certificate import Certifier
 from karush.compiler.conflicts import describe_conflict, describe_rows
 from karush.compiler.convexity import Analysis, analyse, analyse_with_data
-from karush.compiler.lowering import lower
+from karush.compiler.lowering import Lowering, lower
 from karush.compiler.oracle import solve_with_oracle
 from karush.compiler.room import CarefulEvaluator, within_limits
 from karush.compiler.solving import Outcome, Request, solve_program
@@ -29,12 +30,27 @@ if TYPE_CHECKING:
     from karush.model import Model
 
 
+class Earlier(NamedTuple):
+    """The last point of a path, and the names of the data that has not changed since."""
+
+    instance: Instance
+    kept: Container[str]
+
+
 class Instance:
     @within_limits()
-    def __init__(self, problem: Problem, analysis: Analysis, arrays: Mapping[str, Any], explains: bool = True) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        analysis: Analysis,
+        arrays: Mapping[str, Any],
+        explains: bool = True,
+        earlier: Earlier | None = None,
+    ) -> None:
         self.began, self.problem = time.perf_counter(), problem
+        earlier = earlier if earlier and earlier.instance.problem is problem else None
         try:
-            self.values = bind(problem, arrays)
+            self.values = bind(problem, arrays, earlier.kept if earlier else ())
         except DataError:
             from karush.compiler.infinite_costs import with_finite_costs
 
@@ -43,7 +59,7 @@ class Instance:
             self.problem, self.values, analysis = bounded[0], bind(*bounded), analyse(bounded[0])
         evaluate = CarefulEvaluator(self.values)
         try:
-            self._lower(analysis, evaluate, explains)
+            self._lower(analysis, evaluate, explains, earlier if earlier and self._is_like(earlier.instance) else None)
         except ConvexityError:
             from karush.compiler.infinite_costs import with_finite_exponents
 
@@ -53,10 +69,21 @@ class Instance:
             self.problem = limit
             self._lower(analyse(limit), evaluate, explains)
 
-    def _lower(self, analysis: Analysis, evaluate: CarefulEvaluator, explains: bool) -> None:
+    def _is_like(self, other: Instance) -> bool:
+        sizes = plan_of(self.problem).sizes
+        return other.problem is self.problem and all(self.values[size] == other.values[size] for size in sizes)
+
+    def _lower(
+        self, analysis: Analysis, evaluate: CarefulEvaluator, explains: bool, earlier: Earlier | None = None
+    ) -> None:
+        if earlier:
+            evaluate.inherit(earlier.instance.lowering.evaluate, earlier.kept)
         with np.errstate(all="ignore"):
             self.analysis = analyse_with_data(analysis, evaluate, explains)
-        self.lowered = lower(self.analysis.problem, self.analysis.implied, self.analysis.facts, evaluate)
+        self.lowering: Lowering = Lowering(self.analysis.problem, evaluate)
+        if earlier and earlier.instance.analysis.problem.variables == self.analysis.problem.variables:
+            self.lowering.inherit(earlier.instance.lowering, earlier.kept)
+        self.lowered = lower(self.analysis.problem, self.analysis.implied, self.analysis.facts, self.lowering)
 
     def starting_point(self, start: Solution | Mapping[str, Any] | None) -> Candidate | None:
         if start is None:

@@ -21,7 +21,7 @@ from karush.dsl.problem import Problem
 from karush.dsl.syntax import canonical_name, parse
 from karush.errors import ConvexityError, DataError, KarushError
 from karush.explanation import Explanation
-from karush.instance import Instance
+from karush.instance import Earlier, Instance
 from karush.labels import Axes, axes_of
 from karush.options import OPTION_NAMES, Options
 from karush.solution import Solution
@@ -122,10 +122,13 @@ class Model(Derivations):
         """Solve once for each value of one parameter, each time starting from the solution before."""
         given, options = _split(data, named)
         cache: dict[Any, Any] = {}
-        axes, arrays = axes_of(given), as_arrays(given)
+        axes, arrays, name = axes_of(given), as_arrays(given), canonical_name(name)
+        kept = (self.data | arrays).keys() - {name}
         solutions = []
         for value in values:
-            solutions.append(self._solve(arrays | {canonical_name(name): value}, options, cache, axes))
+            solutions.append(self._solve(arrays | {name: value}, options, cache, axes))
+            if Instance in cache:
+                cache[Earlier] = Earlier(cache[Instance], kept)
             if solutions[-1].status in ("optimal", "local"):
                 options = replace(options, start=solutions[-1])
         return solutions
@@ -136,7 +139,7 @@ class Model(Derivations):
         request = options.request(cache)
         kept = {name: labels for name, labels in self._axes.items() if name not in data}
         try:
-            instance = Instance(problem, analysis, arrays, explains=not options.local)
+            instance = cache[Instance] = Instance(problem, analysis, arrays, not options.local, cache.get(Earlier))
         except ConvexityError:
             if not options.local:
                 raise

@@ -138,3 +138,30 @@ def test_explain_names_the_back_end_that_runs():
     assert model.explain().backend is None and "convex" in str(model.explain())
     explanation = model.explain(X=X, y=Y)
     assert f"Back end: {model.solve(X=X, y=Y).backend}" in str(explanation) and "Back end" in explanation.latex()
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "values"),
+    [
+        ("minimize ||X w - y||^2 + lam ||w||_1", "lam", [3.0, 1.0, 0.0, 2.0]),
+        ("minimize ||X w - lam y||^2 + ||w||_1", "lam", [3.0, 1.0]),
+        ("minimize ||(lam X + 1) w - y||^2 + ||w||_1", "lam", [3.0, 1.0]),
+        ("minimize ||X w - y||^2 + sum(exp(abs(w) - lam))", "lam", [3.0, 1.0]),
+        ("minimize ||X w - y||^2 s.t. ||w||_1 <= lam", "lam", [0.3, 0.1]),
+        ("parameter lam, mu default 2 lam\nminimize ||X w - y||^2 + ||w - mu||_1", "lam", [3.0, -1.0]),
+        ("variable w[2], v[k]\nminimize ||X w - y||^2 + ||v - 1||^2 + sum(v)", "k", [2, 3]),
+        ("minimize ||X w - y||^2 + ||w||_1", "y", [[1.0, 2.0, 3.0], [3.0, -2.0, 1.0]]),
+    ],
+)
+def test_a_path_keeps_only_what_its_parameter_leaves_alone(text, name, values):
+    data = {"X": np.array([[1.0, 2.0], [0.5, -1.0], [3.0, 1.0]]), "y": np.array([1.0, -2.0, 4.0])}
+    model = compile_model(text if "variable" in text else f"variable w[2]\n{text}")
+    alone = [model.solve(data | {name: value}).value for value in values]
+    assert [point.value for point in model.path(name, values, data)] == pytest.approx(alone, rel=1e-6)
+
+
+def test_a_path_checks_each_value_and_the_limits_that_it_sets():
+    model = compile_model("parameter t, c <= t\nvariable x\nminimize (x - c)^2 + t x")
+    for values in ([2.0, np.nan], [2.0, 0.5]):
+        with pytest.raises(DataError):
+            model.path("t", values, c=1.0)
