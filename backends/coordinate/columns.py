@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
 
 from karush.backends.boxed import DENSE_ENTRY, ENTRY
 from karush.function import Array
@@ -17,6 +19,8 @@ ONE = np.ones(1)
 # What it costs to visit a column at all, in entries; and how many entries stay in cache.
 VISIT = 20
 CACHED_ENTRIES = 1 << 22
+# The doubles in a cache line, and how far into a column to fetch ahead before the processor sees the pattern itself.
+LINE, PREFETCHED = 8, 96
 
 Layout: TypeAlias = tuple[Array, Array, Array, int]
 
@@ -90,6 +94,30 @@ class Columns(NamedTuple):
 # These loops make no arrays, and counting references to arrays would cost more than a short column does.
 loop = njit(cache=True, fastmath=FAST, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 inline = njit(cache=True, fastmath=FAST, error_model="numpy", inline="always")
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, position: Any) -> Any:
+    """A hint that this entry of a contiguous array will soon be read. It is harmless past the array's end."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        start = context.make_array(array)(context, builder, arguments[0]).data
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        hint = builder.module.declare_intrinsic(
+            "llvm.prefetch", [pointer], ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        )
+        builder.call(hint, [builder.bitcast(builder.gep(start, [arguments[1]]), pointer), word(0), word(3), word(1)])
+
+    return types.void(array, types.intp), emit
+
+
+@inline
+def prefetch_column(layout: Layout, j: int) -> None:
+    data, indices, places, _ = layout
+    for k in range(places[j, 0], min(places[j, 1], places[j, 0] + PREFETCHED), 2 * LINE):
+        prefetch(data, k)
+        prefetch(data, k + LINE)
+        prefetch(indices, k)
 
 
 @inline

@@ -48,10 +48,8 @@ class Descent:
         self.losses += self.equalities
         self.stored = [loss for loss in self.losses if loss.is_stored]
         self.store = Store.shared([loss.matrix for loss in self.stored], program.blocks, run.cache)
-        for loss, memory in zip(self.stored, self.store.memories):
-            loss.memory = memory
         for loss in self.losses:
-            loss.move_to(self.x)
+            loss.z = loss.argument_at(self.x)
         self.is_quadratic = not self.split.smooth
         self.value = self.split.constant + penalty(self.table, self.group, self.x)
         self.value += sum(loss.value(loss.z) for loss in self.losses)
@@ -76,7 +74,7 @@ class Descent:
         strength, others = 0.0, np.zeros(())
         for loss in self.losses:
             slope = loss.slope()
-            force = loss.force(self.x, slope)
+            force = loss.matrix.T @ slope
             self.gradient += force
             if loss.is_stored:
                 strength += slope @ slope
@@ -113,8 +111,9 @@ class Descent:
         is_warm = self.run.start is not None and not self.run.history
         is_settled = wanting - free <= (WARM_SHARE if is_warm else SETTLED_SHARE) * free
         model = self.model(self.working_set(size))
-        model.minimise(ROUGH_SHARE, fine, np.inf if is_settled else CHECKS_ALLOWED * self.check_time, self.run)
-        return self.step_towards(model)
+        share = model.minimise(ROUGH_SHARE, fine, np.inf if is_settled else CHECKS_ALLOWED * self.check_time, self.run)
+        foreseen = error * max(share**0.5, 0.0 if self.is_quadratic else error)
+        return self.step_towards(model, may_be_last=foreseen <= tol and size >= wanting)
 
     def working_set(self, size: int) -> Array:
         """The free variables and the most urgent others, with their groups whole and together."""
@@ -127,7 +126,7 @@ class Descent:
         return chosen
 
     def model(self, variables: Array) -> Model:
-        table = self.table.take(variables, axis=1)
+        table = np.asfortranarray(self.table.take(variables, axis=1))  # each variable's numbers side by side
         diagonal = table[RIDGE].copy()
         forms: list[Any] = []
         for loss in self.losses:
@@ -146,25 +145,22 @@ class Descent:
             self.store, variables, table, self.group[variables], x, gradient, weights, diagonal, forms, self.pace
         )
 
-    def _argument_moves(self, variables: Array, move: Array) -> list[Array]:
-        stacked = self.store.times(variables, move)
-        moves, start = [], 0
-        for loss in self.losses:
-            if loss.is_stored:
-                moves.append(stacked[start : start + len(loss.z)])
-                start += len(loss.z)
-            else:
-                whole = np.zeros(len(self.x))
-                whole[variables] = move
-                moves.append(loss.matrix @ whole)
-        return moves
+    def _arguments_at(self, model: Model, afresh: bool) -> list[Array]:
+        """At the model's minimiser. Products that are made afresh are those that the certificate will ask for."""
+        goal = self.x.copy()
+        goal[model.variables] = model.x
+        if afresh:
+            return [loss.argument_at(goal) for loss in self.losses]
+        stacked = self.store.times(model.variables, model.x - self.x[model.variables])
+        moves = iter(np.split(stacked, np.cumsum([len(loss.z) for loss in self.stored], dtype=int)))
+        return [loss.z + next(moves) if loss.is_stored else loss.argument_at(goal) for loss in self.losses]
 
-    def step_towards(self, model: Model) -> float:
+    def step_towards(self, model: Model, may_be_last: bool) -> float:
         """Move to the model's minimiser, or part of the way if the losses are not quadratic. Returns the share."""
         variables, table, group = model.variables, model.table, model.group
         x = self.x[variables]
         move = model.x - x
-        moves = self._argument_moves(variables, move)
+        arguments = self._arguments_at(model, afresh=may_be_last)
         before = penalty(table, group, x)
         others = self.value - before - sum(loss.value(loss.z) for loss in self.losses)
         promised = 0.0
@@ -174,7 +170,6 @@ class Descent:
         allowance = VALUE_ROUNDING * (abs(self.value) + abs(before) + abs(others))
         step, trial = 1.0, model.x
         for _ in range(HALVINGS):
-            arguments = [loss.z + step * change for loss, change in zip(self.losses, moves)]
             value = (
                 others + penalty(table, group, trial) + sum(loss.value(z) for loss, z in zip(self.losses, arguments))
             )
@@ -184,7 +179,7 @@ class Descent:
                     loss.z = z
                 break
             step /= 2
-            trial = x + step * move
+            trial, arguments = x + step * move, [(loss.z + z) / 2 for loss, z in zip(self.losses, arguments)]
         self.damping = max(self.damping / 10, LEAST_DAMPING) if step == 1 else min(self.damping / step**2, 1.0)
         joined = count(move[self.urgency[variables] < np.inf])
         self.newcomers = max(FIRST_NEWCOMERS, 4 * joined if 2 * joined > self.newcomers else 2 * joined)

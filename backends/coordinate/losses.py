@@ -20,22 +20,9 @@ class Loss:
 
     def __init__(self, argument: Affine) -> None:
         self.argument, self.matrix, self.z = argument, argument.matrix, argument.offset
-        self.memory: dict[str, tuple[Array, ...]] = {}
 
-    def _recall(self, name: str, *given: Array) -> Array | None:
-        known = self.memory.get(name)
-        return known[-1] if known and all(map(np.array_equal, known, given)) else None
-
-    def move_to(self, x: Array) -> None:
-        known = self._recall("z", x, self.argument.offset) if x.any() else self.argument.offset
-        self.z = self.argument(x) if known is None else known
-
-    def force(self, x: Array, slope: Array) -> Array:
-        """A' slope. It is remembered with x and z, for a later run on the same matrix."""
-        known = self._recall("force", slope)
-        force = self.matrix.T @ slope if known is None else known
-        self.memory.update(z=(x.copy(), self.argument.offset, self.z), force=(slope, force))
-        return force
+    def argument_at(self, x: Array) -> Array:
+        return self.argument(x)
 
     def value(self, z: Array) -> float:
         raise NotImplementedError
@@ -81,8 +68,8 @@ class Equality(Squares):
     def residual(self) -> float:
         return float(self.z[0] - self.shift[0])
 
-    def move_to(self, x: Array) -> None:
-        self.z = self.argument(x) + self.shift
+    def argument_at(self, x: Array) -> Array:
+        return self.argument(x) + self.shift
 
     def update_multiplier(self, is_lagging: bool) -> None:
         """It stiffens too, if it is the largest error and the last update did not much reduce it."""

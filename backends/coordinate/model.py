@@ -29,9 +29,10 @@ USEFUL_SHARE = 0.2
 SHORT_TURN, LONG_TURN = 0.25, 3.0
 # The sweeps use a Gram matrix if it costs no more than this many passes without one.
 GRAM_PASSES = 10
-SLOWING = 1.5
 LONGEST_CALL = 0.2  # seconds
 CONJUGATE_STEPS = 30
+# Sweeps gather speed, so conjugate gradients are tried only if the sweeps seem to need this many times as long.
+CONJUGATE_WAIT = 3
 HALVINGS = 12
 
 
@@ -87,8 +88,11 @@ class Model:
                 self.columns.layout, self.weights, len(self.state), self.is_gram, diagonal, self.edges, self.curvature
             )
 
-    def minimise(self, rough: float, fine: float, allowance: float, run: Run) -> None:
-        """Until a pass gains the share `rough` of the first, and on towards `fine` for up to `allowance` seconds."""
+    def minimise(self, rough: float, fine: float, allowance: float, run: Run) -> float:
+        """Until a pass gains the share `rough` of the first, and on towards `fine` for up to `allowance` seconds.
+
+        Returns the share that it came to.
+        """
         pace, opening, seconds = self.pace, 0.0, 0.0
         pace.turn = min(pace.turn, pace.factoring)
         entry = self.columns.entry_time
@@ -105,12 +109,12 @@ class Model:
             opening, seconds = opening or first, seconds + work * entry
             pace.spent += work * entry
             if gain <= (rough if seconds > allowance else fine) * opening:
-                return
+                break
             run.check_clock()
             one_pass, is_rough = last_work * entry, gain <= rough * opening
-            # What the sweeps would need to finish, at a little under their present rate.
+            # What the sweeps would need to finish, at their present rate.
             goal = (fine if is_rough or allowance == np.inf else rough) * opening
-            needed = SLOWING * work * entry * np.log(goal / gain) / np.log(gain / first) if gain < first else np.inf
+            needed = work * entry * np.log(goal / gain) / np.log(gain / first) if gain < first else np.inf
             limit = min(needed, allowance - seconds if is_rough else np.inf)
             fall, price = self._step_on_face(fine * opening, limit, run)
             if price <= limit:
@@ -118,9 +122,10 @@ class Model:
                 is_useful = fall / price >= USEFUL_SHARE * gain / 2 / one_pass
                 pace.turn = min(price, pace.factoring) * (SHORT_TURN if is_useful else LONG_TURN)
             elif limit < needed:
-                return
+                break
             else:
                 pace.turn = needed
+        return gain / opening if opening else 0.0
 
     def _image(self, columns: Columns, move: Array) -> Array:
         image = columns.combine(move)
@@ -145,7 +150,7 @@ class Model:
         gradient = slope if norms is None else slope + norms.gradient
         iteration = 2 * columns.entries * columns.entry_time + CALL / 2
         price = self._direct_price(free, max(CONJUGATE_STEPS * iteration, self.pace.spent))
-        if (least := price if price < np.inf else CONJUGATE_STEPS * iteration / 2) > limit:
+        if (least := price if price < np.inf else CONJUGATE_STEPS * iteration * CONJUGATE_WAIT) > limit:
             return 0.0, least
         if price < np.inf:
             hessian, self.pace.factoring = self._hessian(free), self._factoring_time(free)

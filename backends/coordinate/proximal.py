@@ -55,7 +55,7 @@ class _Steps:
     def gradient(self, x: Array) -> Array:
         total = self.table[LINEAR] + self.table[RIDGE] * x
         for loss in self.losses:
-            loss.move_to(x)
+            loss.z = loss.argument_at(x)
             total += loss.matrix.T @ loss.slope()
         return total
 

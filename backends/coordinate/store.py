@@ -73,8 +73,6 @@ class Store:
         self._by_column: dict[int, Any] = {}
         self._weights, self._members, self._gram = np.empty(0), np.empty(0, np.intp), np.empty((0, 0))
         self._position = np.full(blocks[-1].stop, -1)
-        # For each loss, what it last worked out: the next run along a path starts from the same point.
-        self.memories: list[dict[str, tuple[Array, ...]]] = [{} for _ in matrices]
 
     @staticmethod
     def shared(matrices: list[Blocks], blocks: tuple[slice, ...], cache: dict[Any, Any]) -> Store:

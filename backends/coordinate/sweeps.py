@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from karush.backends.boxed.split import CENTRE, HIGH, LOW, LOWER, RADIUS, UPPER
-from karush.backends.coordinate.columns import VISIT, Layout, add, dot, inline, loop
+from karush.backends.coordinate.columns import VISIT, Layout, add, dot, inline, loop, prefetch, prefetch_column
 from karush.function import Array
 
 # The power method's limit, and the growth at which it stops. A step is downhill with half the true eigenvalue.
@@ -21,6 +21,10 @@ RUNAWAY = 1e6
 # A block is hot if it gains this many times the mean. After a pass, hot blocks are repeated for a share of its work,
 # while they still gain a share of what it did.
 HOT, HOT_WORK, HOT_SHARE = 4.0, 0.5, 0.02
+AHEAD = 2  # blocks
+# A pass starts beyond the last one's end, by a share of its move that is at least MOMENTUM and is k / (k + RUN_UP) after
+# k passes without a turn. There is none while the gain is SETBACK times its lowest, and such a pass can only descend.
+MOMENTUM, RUN_UP, SETBACK = 0.5, 8, 2.0
 
 
 @njit(cache=True, error_model="numpy")
@@ -98,6 +102,16 @@ def _one_pass(
         order[k], order[other] = order[other], order[k]
     gain, noise, steepest, work, kept = 0.0, 0.0, 0.0, 0.0, 0
     for position in range(live):
+        # In a random order, most of the time would go on waiting for memory.
+        if position + 2 * AHEAD < live:
+            coming = order[position + 2 * AHEAD]
+            for array in (x, base, diagonal, curvature):
+                prefetch(array, coming)
+            prefetch(table, len(table) * coming)
+            prefetch(places, 3 * coming)
+            prefetch(edges, coming)
+            if not is_gram:
+                prefetch_column(layout, edges[order[position + AHEAD]])
         block = order[position]
         first, last, slope, own = edges[block], edges[block + 1], 0.0, 0.0
         for j in range(first, last):
@@ -122,6 +136,21 @@ def _one_pass(
     return kept, gain if gain > noise else 0.0, steepest, work
 
 
+@loop
+def _extrapolate(values: Array, previous: Array, momentum: float) -> None:
+    for j in range(len(values)):
+        values[j], previous[j] = values[j] + momentum * (values[j] - previous[j]), values[j]
+
+
+@loop
+def _has_turned(x: Array, start: Array, previous: Array, curvature: Array) -> bool:
+    """Whether the pass from `start` went against the move since the pass before (O'Donoghue and Candes, 2015)."""
+    total = 0.0
+    for j in range(len(x)):
+        total += curvature[j] * (x[j] - start[j]) * (x[j] - previous[j])
+    return total < 0
+
+
 @njit(cache=True, error_model="numpy")
 def sweep(
     problem: tuple[Any, ...], share: float, target: float, passes: int, seed: int
@@ -136,7 +165,15 @@ def sweep(
     order, trial = np.arange(len(problem[-2]) - 1), np.empty(len(problem[-1]))
     hot, gains, random = order.copy(), np.empty(len(order)), np.full(1, 2 * seed + 1, np.uint64)
     live, margin, opening, gain, last_work, work = len(order), np.inf, 0.0, 0.0, 0.0, 0.0
+    state, curvature, x = problem[3], problem[6], problem[-1]
+    last_state, last_x, start, lowest, straight = state.copy(), x.copy(), x.copy(), np.inf, 0
     for done in range(passes):
+        if done and last_work > len(state):
+            straight = 0 if gain > SETBACK * lowest or _has_turned(x, start, last_x, curvature) else straight + 1
+            momentum = max(MOMENTUM, straight / (straight + RUN_UP)) if straight > 1 else 0.0
+            _extrapolate(x, last_x, momentum)
+            _extrapolate(state, last_state, momentum)
+            start, lowest = x.copy(), min(lowest, gain)
         live, gain, margin, last_work = _one_pass(problem, trial, order, live, margin, gains, random)
         opening, work = opening if done else gain, work + last_work
         if gain <= max(share * opening, target):

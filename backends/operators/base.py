@@ -15,6 +15,10 @@ from karush.function import Array
 CHUNK_ENTRIES = 1 << 17
 # A sparse Gram matrix that takes this many multiplications is worth loading compiled code for.
 COMPILED_FROM = 200_000
+# A product is worth remembering if the matrix has this many entries for each row and column.
+REMEMBERED_DEPTH = 12
+# Up to this share of the columns, it is quicker to pick out those that a product needs.
+FEW_COLUMNS = 0.3
 
 
 def to_dense(matrix: Any) -> Array:
@@ -106,20 +110,43 @@ class Operator:
 
 
 class Matrix(Operator):
-    """A dense or a sparse array, held without a copy."""
+    """A dense or a sparse array, held without a copy.
+
+    A large one remembers its last product on each side. The certificate often asks for those that the back end has just
+    had, and so does the next solve along a path.
+    """
 
     def __init__(self, array: Any) -> None:
         self.array, self.shape = array, array.shape
         self.is_sparse = not isinstance(array, np.ndarray)
         self._transposed: Matrix | None = None
+        self._is_large = array.size > max(CHUNK_ENTRIES, REMEMBERED_DEPTH * sum(self.shape))
+        self._products: dict[bool, tuple[Array, Array]] = {}
+        self._side = False
 
     def __matmul__(self, v: Array) -> Array:
-        return self.array @ v
+        if not self._is_large or v.ndim != 1 or v.dtype != np.float64:
+            return self.array @ v
+        last = self._products.get(self._side)
+        if last is None or not np.array_equal(last[0], v):
+            last = self._products[self._side] = v.copy(), self._product(v)
+        return last[1].copy()
+
+    def _product(self, v: Array) -> Array:
+        count = np.count_nonzero(v != 0)
+        if not count:
+            return np.zeros(self.shape[0])
+        if self.is_sparse or not self.array.flags.f_contiguous or count > FEW_COLUMNS * len(v):
+            return self.array @ v
+        used = np.flatnonzero(v != 0)
+        return reduce(iadd, (v[used[run]] @ self.array.T[used[run]] for run in row_chunks(count, self.shape[0])))
 
     @property
     def T(self) -> Operator:
         if self._transposed is None:
-            self._transposed = Matrix(self.array.T)
+            other = Matrix(self.array.T)
+            other._products, other._side = self._products, not self._side
+            self._transposed = other
         return self._transposed
 
     def explicit(self) -> Any:
