@@ -140,17 +140,21 @@ class Router:
             return [first, *sorted((route for route in routes + on_square if route is not first), key=_rank)]
         return sorted(routes, key=_rank)
 
-    def automatic(self) -> list[Route]:
-        """The cheapest route, then the general method for when that one ends without a proof."""
+    def automatic(self, plans: dict[Any, Any]) -> list[Route]:
+        """The cheapest route, then the general method for when that one ends without a proof.
+
+        `plans` keeps the choice for the later points of a path.
+        """
         outline = (self.tol, *_outline(self.program))
         simplest = self.reduction.program if self.reduction else self.program
-        plan = None if self.is_distributed else _PLANS.get(outline)
+        plan = None if self.is_distributed else plans.get(outline) or _PLANS.get(outline)
         if plan and not load(plan[0]).refusal(simplest):
             routes = [Route(name, simplest, self.reduction, "") for name in plan]
         else:
             routes = self._cheapest_and_general()
-            if len(_PLANS) < MOST_PLANS and routes[0].program is simplest and routes[0].seconds < TINY_SECONDS:
-                _PLANS[outline] = [route.backend for route in routes if route.program is simplest]
+            if routes[0].program is simplest:
+                keeper = _PLANS if len(_PLANS) < MOST_PLANS and routes[0].seconds < TINY_SECONDS else plans
+                keeper[outline] = [route.backend for route in routes if route.program is simplest]
         if self.reduction and routes[-1].backend == GENERAL and not self.is_distributed:
             routes.append(Route(GENERAL, self.program, None, ""))
         return routes

@@ -146,7 +146,7 @@ def _run_routes(program: Program, request: Request) -> tuple[Outcome, Certifier,
         certifier.optimal(Candidate(np.zeros(0)))
         return _conclude(certifier, request, "none", [], "its constraints hold no variable"), certifier, False
     router = Router(program, request.settings.tol)
-    routes = router.automatic() if request.backend == "auto" else router.named(request.backend)
+    routes = router.automatic(request.cache) if request.backend == "auto" else router.named(request.backend)
     if request.is_tol_default and hasattr(backend := load(routes[0].backend), "default_tol"):
         request = replace(request, settings=replace(request.settings, tol=backend.default_tol(routes[0].program)))
         certifier = Certifier(program, request.settings.tol)

@@ -21,7 +21,7 @@ _USUAL_SIZES = {"n", "m", "d", "N"}
 
 
 def bind(problem: Problem, arrays: Mapping[str, Any], checked: Container[str] = ()) -> dict[str, Any]:
-    """The value of each parameter, with defaults filled in, and of each named size. `checked` ones were bound before."""
+    """The value of each parameter, with defaults filled in, and of each named size. `checked` ones passed before."""
     plan = plan_of(problem)
     if not arrays.keys() <= plan.accepted or not plan.required <= arrays.keys():
         raise _wrong_names(plan, arrays)

@@ -155,13 +155,13 @@ def test_explain_names_the_back_end_that_runs():
 )
 def test_a_path_keeps_only_what_its_parameter_leaves_alone(text, name, values):
     data = {"X": np.array([[1.0, 2.0], [0.5, -1.0], [3.0, 1.0]]), "y": np.array([1.0, -2.0, 4.0])}
-    model = compile_model(text if "variable" in text else f"variable w[2]\n{text}")
+    model = karush.compile_model(text if "variable" in text else f"variable w[2]\n{text}")
     alone = [model.solve(data | {name: value}).value for value in values]
     assert [point.value for point in model.path(name, values, data)] == pytest.approx(alone, rel=1e-6)
 
 
 def test_a_path_checks_each_value_and_the_limits_that_it_sets():
-    model = compile_model("parameter t, c <= t\nvariable x\nminimize (x - c)^2 + t x")
+    model = karush.compile_model("parameter t, c <= t\nvariable x\nminimize (x - c)^2 + t x")
     for values in ([2.0, np.nan], [2.0, 0.5]):
-        with pytest.raises(DataError):
+        with pytest.raises(karush.DataError):
             model.path("t", values, c=1.0)
