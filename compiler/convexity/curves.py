@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import combinations
-from math import inf, isfinite
+from math import isfinite
 
 import numpy as np
 import sympy
@@ -103,7 +103,7 @@ class Template:
     @property
     def is_usable(self) -> bool:
         exponents = (part.args[1] for part in walk(self.body) if isinstance(part, Power) and part.args[1].is_constant)
-        if any(abs(exact(power) or inf) > LARGEST_EXPONENT for power in exponents):
+        if any(power is None or abs(power) > LARGEST_EXPONENT for power in map(exact, exponents)):
             return False
         return all(data.is_constant for data in self.arguments[len(self.operands) :])
 

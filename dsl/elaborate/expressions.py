@@ -166,7 +166,8 @@ def _product(reader: Reader, term: Term) -> Value:
             if place:
                 _refuse_spaced_index(parts[place - 1], factors[-1], part)
                 factors[-1] = blocks.as_factor(at, parts[place - 1], factors[-1], value)
-            if place == len(parts) - 1 == 1 and parts[0].value == 1 and matrices.is_row(value):  # `1 b'` repeats b
+            if place == len(parts) - 1 == 1 and parts[0].value == 1 and fields.as_field(value).is_row:
+                # In `1 b'` the 1 is a column of ones, whose length its surroundings settle.
                 factors = [at(Ones, at.size(reader.sizes.unknown(f"size(1 at {term.span.start})")))]
             factors.append(value)
             continue

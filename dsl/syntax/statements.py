@@ -147,7 +147,7 @@ def _objective(tokens: list[Token]) -> list[list[Token]]:
     if len(rest) > 1 and rest[0].type == "SUB" and rest[1].type == "OPEN" and rest[1].partner:
         end = rest.index(rest[1].partner)
         return [[over, *rest[2:end]], [sense, *rest[end + 1 :]]]
-    if rest and rest[0].text == "over":
+    if len(rest) > 1 and rest[0].text == "over" and rest[1].type == "NAME":
         colon = next((k for k, depth in enumerate(depths(rest)) if rest[k].type == "COLON" and not depth), None)
         if colon is None:
             hint = "Write `minimize over w, b: ...`."

@@ -83,6 +83,7 @@ MODELS = {
         y.sum(),
         {"k": 1},
     ),
+    "words as names": ("variable over, z\nminimize over + z^2 s.t. where: over >= 1 + z", {}, 0.75, {"where": 1}),
     "a chain of equations": ("variable u, v\nminimize u^2 + v^2 s.t. u = v = 1", {}, 2, {"nu_1": -2, "nu_2": -4}),
 }
 
