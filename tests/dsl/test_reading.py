@@ -112,7 +112,7 @@ def test_multipliers_are_numbered_by_relation():
         ("variable x[n]\nminimize ||diff(x) - g||", {}, "parameter g[n - 1]; variable x[n]"),
         ("variable X[n, n], Y[n, n]\nminimize -log_det(X) + trace(Y)", {}, "variable X[n, n] symmetric, Y[n, n]"),
         ("variable x in R^n_+, P ∈ S^n_{++}, Z in R^{n×2}", {}, "variable x[n] >= 0, P[n, n] pd, Z[n, 2]"),
-        ("parameter a in (0, 1] default 1/2, b in [0, inf)", {}, "parameter a > 0 <= 1 default 1/2, b >= 0"),
+        ("parameter a in (0, 1] default 1/2, b in [0, inf)", {}, "parameter a in (0, 1] default 1/2, b >= 0"),
         ("variable class, np, lambda\nminimize class + np + λ", {}, "variable class, np, lambda"),
     ],
 )
