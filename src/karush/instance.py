@@ -85,11 +85,15 @@ class Instance:
             self.lowering.inherit(earlier.instance.lowering, earlier.kept)
         self.lowered = lower(self.analysis.problem, self.analysis.implied, self.analysis.facts, self.lowering)
 
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: shape for name, (_, shape) in self.lowered.variables.items()}
+
     def starting_point(self, start: Solution | Mapping[str, Any] | None) -> Candidate | None:
         if start is None:
             return None
         lowered = self.lowered
-        x = lowered.point(start_values(start, {name: shape for name, (_, shape) in lowered.variables.items()}))
+        x = lowered.point(start_values(start, self.shapes))
         for constraint in lowered.program.constraints:
             if constraint.epigraph is not None:
                 x[constraint.epigraph] = np.nan_to_num(constraint(x), posinf=0.0)

@@ -150,7 +150,9 @@ class Model(Derivations):
             if options.local:  # a convex model needs no restarts
                 own = {name: value for name, value in request.settings.options.items() if name != "restarts"}
                 request = replace(request, settings=replace(request.settings, options=own))
-            outcome = instance.solve(replace(request, start=instance.starting_point(options.start)))
+            is_resized = Earlier in cache and cache[Earlier].instance.shapes != instance.shapes
+            start = instance.starting_point(None if is_resized else options.start)
+            outcome = instance.solve(replace(request, start=start))
             solution = instance.solution(outcome, self)
         solution.axes = kept | dict(axes or axes_of(data))
         if solution.status == "unfinished":
