@@ -33,7 +33,7 @@ def test_help_imports_neither_sympy_nor_numba():
 
 
 def test_a_small_solve_loads_no_slow_module():
-    words = ["solve", "minimize ||x - c||^2 + ||x||_1", "c=[3,0.1]"]
+    words = ["solve", "minimize ||x - c||^2 s.t. x >= 0", "c=[3,-1]"]
     run = subprocess.run([sys.executable, "-X", "importtime", "-m", "karush", *words], capture_output=True, text=True)
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert run.returncode == 0 and "sympy" in loaded and not loaded & {"numba", "pandas", "scipy.optimize"}
