@@ -179,13 +179,16 @@ def _recipe(node: Node) -> tuple[str, tuple[Node, ...]]:
 
 
 def _slice(node: Node) -> tuple[str, tuple[Node, ...]] | None:
-    """x[2:n] in Python's own notation, where the ends are numbers and sizes."""
+    """x[2:n] in Python's own notation, where it is in range for any sizes: Python would cut it short."""
     if not isinstance(node, Index) or not isinstance(node.args[0], Symbol):
         return None
     runs = node.args[1:]
     if not all(isinstance(run, Range) for run in runs) or any(isinstance(part, Symbol) for part in walk(*runs)):
         return None
     ends = [Size(dim) for run in runs for dim in (as_dim(run.args[0]) - 1, as_dim(run.args[1]))]
+    margins = [end.dim for end in ends[::2]] + [dim - end.dim for dim, end in zip(node.args[0].shape, ends[1::2])]
+    if not all(margin.is_Integer and margin >= 0 for margin in margins):
+        return None
     cuts = (":" if node.is_whole(axis) else f"{{{2 * axis + 1}}}:{{{2 * axis + 2}}}" for axis in range(len(runs)))
     return f"{{0}}[{', '.join(cuts)}]", (node.args[0], *ends)
 

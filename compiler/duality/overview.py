@@ -22,7 +22,8 @@ def derivative_sections(context: Context) -> Iterator[Section]:
     name = latex_name(context.fresh_name("f", "F", "J"))
     is_smooth = not any_kinks(context, transform(objective, differentiable))
     slopes = {x: _shown(context, plainest(gradient(objective, x, context.written), context.written)) for x in variables}
-    lines: list[Line] = [*_names_for(context, slopes.values()), *([_heading(name, x), g] for x, g in slopes.items())]
+    lines = _names_for(context, slopes.values())
+    lines.extend([_heading(name, x), slope] for x, slope in slopes.items())
     if not is_smooth:
         lines.append(["The objective has kinks, and at a kink this is one subgradient of many."])
     yield Section("Gradient" if is_smooth else "Subgradient", lines, context.lets)
@@ -30,7 +31,8 @@ def derivative_sections(context: Context) -> Iterator[Section]:
     pairs = [(x, y) for k, x in enumerate(variables) for y in variables[k:] if y.label in slopes[x].variables]
     blocks = {pair: plainest(hessian(objective, *pair, context.written), context.written) for pair in pairs}
     blocks = {pair: block for pair, block in blocks.items() if context.simplify.terms(block)}
-    lines = [*_names_for(context, blocks.values()), *([_heading(name, *pair), block] for pair, block in blocks.items())]
+    lines = _names_for(context, blocks.values())
+    lines.extend([_heading(name, *pair), block] for pair, block in blocks.items())
     if len(blocks) < len(variables) * (len(variables) + 1) // 2:
         lines.append(["The other blocks are zero." if blocks else "The Hessian is zero."])
     if not is_smooth or any(isinstance(node, Step) for node in walk(*blocks.values())):

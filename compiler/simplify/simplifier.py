@@ -13,7 +13,7 @@ from karush.compiler.simplify.stacks import merged_stacks
 from karush.compiler.simplify.terms import Term, Terms, build, combined, exact, opaque, scaled
 from karush.dsl.algebra import Add, Bilinear, Div, Dot, Linear, MatMul, Mul, Neg, Sum
 from karush.dsl.arrays import Ones, Trace, Zeros
-from karush.dsl.atoms import Abs, Pos, Power
+from karush.dsl.atoms import Abs, Pos, Power, Sqrt
 from karush.dsl.atoms.base import Entrywise
 from karush.dsl.atoms.derivatives import Step
 from karush.dsl.nodes import Node, Number, Size, Symbol
@@ -205,7 +205,10 @@ class Simplifier:
         """y .* y = 1 for labels, |x|^2 = x^2, sqrt(c)^2 = c for data, and a step is 0 or 1."""
         result = Term(term.coefficient)
         hinges = {factor.args[0] for factor, k in term.factors if isinstance(factor, Pos) and k > 0}
+        gates = {factor.args[0] for factor, k in term.factors if isinstance(factor, Step) and k > 0}
         for factor, k in term.factors:
+            if isinstance(factor, Power | Sqrt) and isinstance(hinge := factor.args[0], Pos) and hinge.args[0] in gates:
+                factor = self._off_zero(factor, k)
             if isinstance(factor, Step) and k > 0:
                 k = int(factor.args[0] not in hinges)
             if self.is_unit(factor):
@@ -217,6 +220,11 @@ class Simplifier:
             elif k:
                 result = result.times(Term(factors=((factor, k),)))
         return result
+
+    def _off_zero(self, power: Node, k: int) -> Node:
+        """Under step(z), pos(z)^p is |z|^p, which does not divide by zero where the step is zero."""
+        p = self.number(power.args[1]) if power.args[1:] else Fraction(1, 2)
+        return power if p is not None and p * k > 0 else power.rebuilt(Abs(*power.args[0].args), *power.args[1:])
 
     def total(self, terms: Iterable[Term]) -> Terms:
         found = combined(part for term in terms for part in self._opened(term))

@@ -246,6 +246,13 @@ def test_a_model_that_is_not_convex_stops_at_the_kkt_conditions():
             method()
 
 
+@pytest.mark.parametrize("p", ["1.5", "1.25", "p"])
+def test_the_hessian_of_a_power_of_a_hinge_is_zero_where_the_hinge_is(p):
+    hessian = compile_model(f"parameter p > 1\nvariable x[2]\nminimize sum(pos(x)^{p})").hessian()
+    power = 1.5 if p == "p" else float(p)
+    np.testing.assert_allclose(hessian(x=[-2, 1], p=power), np.diag([0, power * (power - 1)]))
+
+
 def test_an_unknown_variable_is_named():
     with pytest.raises(KarushError, match="Its variables are w, b"):
         compile_model(TEXTBOOK["logistic"][0]).gradient("v")

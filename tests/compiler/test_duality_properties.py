@@ -15,7 +15,7 @@ def value_at_zero(expression, data):
     return Formula(problem.objective, problem)(data | ORIGIN)
 
 
-@pytest.fixture(scope="module", params=range(20))
+@pytest.fixture(scope="module", params=[*range(20), 33])
 def solved(request):
     text, data = random_model(request.param, value_at_zero)
     model = compile_model(text)
@@ -56,6 +56,12 @@ def test_the_dual_function_is_never_above_the_optimum(solved):
     bound = model.dual_function()(data | multipliers)
     assert -np.inf < bound <= least + 1e-6 * abs(least)
     assert bound <= model.lagrangian()(data | multipliers | solution.variables) + 1e-6 * abs(least)
+
+
+def test_the_dual_function_reaches_the_optimum(solved):
+    model, _, solution = solved
+    side = 1 if model.problem.sense == "minimize" else -1
+    assert side * model.dual_function()(solution) == pytest.approx(solution.value, rel=1e-5)
 
 
 def test_printing_and_reading_gives_the_same_model(solved):
