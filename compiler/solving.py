@@ -104,11 +104,12 @@ def _uncentred(outcome: Outcome, centring: Centring) -> Outcome:
 def _solve(program: Program, request: Request) -> Outcome:
     """The outcome of the back ends, with a second look at one that is unfinished or very far out."""
     outcome, certifier, may_go_on = _run_routes(program, request)
-    if may_go_on and outcome.status == "unfinished" and certifier.unbounded(outcome.verdict.candidate.x):
+    x, is_open = outcome.verdict.candidate.x, may_go_on and outcome.status == "unfinished"
+    if is_open and (certifier.unbounded(x) or certifier.unbounded(x * certifier.scales.bulk(x))):
         outcome = replace(outcome, status="unbounded", direction=certifier.descent)
     if outcome.status == "unbounded":
         return _with_feasible_point(outcome, certifier, request)
-    if may_go_on and outcome.status == "unfinished" and outcome.verdict.certificate.primal > certifier.tol:
+    if is_open and outcome.verdict.certificate.primal > certifier.tol:
         # An objective that pulls the iterates away can hide a conflict.
         found = _run_routes(_feasibility_program(program, keeps_domains=False), _inner(request, certifier))[0]
         if found.conflict:
@@ -226,7 +227,7 @@ def _conclude(certifier: Certifier, request: Request, backend: str, history: lis
     if certifier.conflict:
         # Naming fewer rows is worth about as much time again as the solve took.
         seconds = min(max(THINNING_SECONDS, history[-1].time if history else 0.0), request.settings.seconds_left)
-        if seconds > 0 and (thinner := thinnest_ray(program, seconds)):
+        if seconds > 0 and backend != "highs" and (thinner := thinnest_ray(program, seconds)):
             certifier.infeasible(thinner)
         return replace(outcome, status="infeasible", conflict=certifier.conflict)
     if certifier.descent is not None:

@@ -33,7 +33,7 @@ def cost(program: Program, tol: float) -> float:
     maps += [constraint.affine for constraint in program.constraints]
     entries = sum(affine.matrix.entries for affine in maps) + sum(q.form.entries for q in program.quadratics)
     size = program.size + sum(affine.rows for affine in maps)
-    return 2.5e-3 + 2e-6 * size + 1.5e-6 * entries + 2e-9 * entries**2 / max(size, 1)
+    return 2.5e-3 + 2e-6 * size + 1e-6 * entries + 2e-9 * entries**2 / max(size, 1)
 
 
 def solve(program: Program, run: Run) -> str | None:
