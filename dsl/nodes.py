@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
@@ -27,6 +27,7 @@ Operand: TypeAlias = "Node | int | float | Fraction"
 FUNCTIONS: dict[str, type[Node]] = {}
 
 
+@lru_cache(maxsize=1024)
 def size_symbol(name: str) -> Dim:
     return sympy.Symbol(name, integer=True, positive=True)
 
@@ -68,7 +69,7 @@ class Node(sympy.Basic):
     def __new__(cls, *args: Operand, span: Span | None = None, **options: Any) -> Self:
         node = super().__new__(cls, *map(as_node, args))
         node.options, node.span = cls.defaults | options, span
-        node.variables = frozenset().union(*(arg.variables for arg in node.args))
+        node.variables = frozenset().union(*[arg.variables for arg in node.args])
         node.shape = node.infer_shape()
         return node
 
@@ -216,7 +217,7 @@ class Symbol(Leaf):
     """A parameter or a variable, under the ASCII spelling of its name."""
 
     def __new__(cls, label: str, shape: Shape = (), is_variable: bool = False, span: Span | None = None) -> Self:
-        dims = tuple(sympy.sympify(dim, strict=True) for dim in shape)
+        dims = tuple([dim if isinstance(dim, sympy.Basic) else sympy.sympify(dim, strict=True) for dim in shape])
         node = super().__new__(cls, span=span, label=label, dims=dims, is_variable=is_variable)
         if is_variable:
             node.variables = frozenset([label])

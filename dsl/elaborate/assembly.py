@@ -124,7 +124,8 @@ class Assembly:
         return forms, self._pass(forms, Sizes())
 
     def _symbols(self, shape: Shape) -> list[Dim]:
-        return [s for dim in shape for s in sorted(self.reader.sizes.current(dim).free_symbols, key=str)]
+        found = (self.reader.sizes.current(dim).free_symbols for dim in shape)
+        return [symbol for symbols in found for symbol in sorted(symbols, key=lambda symbol: symbol.name)]
 
     def _settle_reaches(self, sizes: Sizes) -> None:
         """An open size is as far as it is indexed: n in `sum_{i=1}^n x_i`, and 2 in `x_1 + x_2`."""

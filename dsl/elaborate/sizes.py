@@ -47,7 +47,13 @@ class Sizes:
         """Make two sizes the same if one is still open. Two declared names never are."""
         if one == other:
             return True
-        gap = expanded(self.current(one) - self.current(other))
+        one, other = self.current(one), self.current(other)
+        if one.is_Symbol and other.is_Symbol:  # the usual case, which needs no algebra
+            first, second = sorted((one, other), key=lambda symbol: (not is_inferred(symbol), symbol.name))
+            if first != second and is_inferred(first):
+                self.solve(first, second)
+            return first == second or is_inferred(first)
+        gap = expanded(one - other)
         if gap.is_Integer:
             return gap == 0
         symbols = sorted(gap.free_symbols, key=str)
