@@ -15,6 +15,7 @@ import numpy as np
 from karush.backends.dualising import to_primal
 from karush.backends.program import Program
 from karush.compiler.reductions import Reduction, reduce
+from karush.compiler.reductions.centring import is_collinear
 from karush.compiler.reductions.distributed import is_distributed, summarise
 from karush.compiler.reductions.largest import eliminate_shared_slack
 from karush.compiler.reductions.nested import compose_nested
@@ -41,6 +42,8 @@ MODULES = {
 }
 # The others are textbook methods, which run when they are asked for.
 AUTOMATIC = ("newton", "coordinate", "smo", "highs", GENERAL)
+# These move an entry or two at a time, and can come to rest in a valley too narrow for the certificate to see along.
+ONE_BY_ONE = ("coordinate", "smo")
 FIRST_ORDER = ("gradient", "cg", "bfgs", "lbfgs", "projected")
 # These only multiply by the data, so they can take a loss with kinks on a Dask array as it stands.
 MULTIPLYING = ("cutting-plane",)
@@ -155,6 +158,8 @@ class Router:
             if routes[0].program is simplest:
                 keeper = _PLANS if len(_PLANS) < MOST_PLANS and routes[0].seconds < TINY_SECONDS else plans
                 keeper[outline] = [route.backend for route in routes if route.program is simplest]
+        if routes[0].backend in ONE_BY_ONE and len(routes) > 1 and is_collinear(routes[0].program):
+            del routes[0]
         if self.reduction and routes[-1].backend == GENERAL and not self.is_distributed:
             routes.append(Route(GENERAL, self.program, None, ""))
         return routes

@@ -79,7 +79,7 @@ class Restoring:
 
 
 def solve_program(program: Program, request: Request) -> Outcome:
-    if centring := find_centring(program):
+    if centring := find_centring(program, request.cache):
         start, read = request.start and centring.forward(request.start), request.read
         centred = replace(request, start=start, read=read and (lambda x: read(centring.point(x))))
         with suppress(BackendError):  # a back end that is named may need the structure that centring took away

@@ -96,3 +96,27 @@ def test_units_of_rows_columns_and_objective(name, seed):
     data = {"P": c * P * np.outer(s, s), "q": c * q * s, "G": r[:, None] * G * s, "h": r * h, "A": e * A * s, "b": e}
     for solution in solutions(text, **data):
         assert_same(solution["w"] * s, expected)
+
+
+@pytest.mark.parametrize("loss", ["||X w - y||^2 s.t. w >= -1e12", "||X w - y||_1", "sum(huber(X w - y, 1))"])
+def test_an_offset_beside_indicator_columns(loss):
+    model, table = compiled(f"minimize {loss}"), np.column_stack([np.eye(2)[np.arange(len(X)) % 2], X[:, 0]])
+    solution = model.solve(X=table + [0, 0, 1e7], y=y)
+    assert (solution.status, solution.value) == ("optimal", pytest.approx(model.solve(X=table, y=y).value, rel=1e-6))
+
+
+@pytest.mark.parametrize("loss", ["||X w - y||^2", "||X w - y||"])
+def test_a_polynomial_fit_with_large_residuals_keeps_its_digits(loss):
+    powers = np.vander(np.arange(21.0), 6)
+    residuals = 1e5 * np.pad(np.diff(np.eye(7), 6, axis=0)[0], 7)  # a sixth difference, orthogonal to every column
+    solution = compiled(f"minimize {loss}").solve(X=powers, y=powers.sum(axis=1) + residuals)
+    np.testing.assert_allclose(solution["w"], 1.0, rtol=1e-6)
+
+
+def test_every_status_survives_centring():
+    data = {"X": X[:, :2] + 1e6, "y": np.sign(X[:, 0])}
+    separable = compiled("variable b\nminimize sum(softplus(-y .* (X w + b)))").solve(data)
+    margins = data["y"] * (data["X"] @ separable.direction["w"] + separable.direction["b"])
+    assert separable.status == "unattained" and margins.min() > 0
+    conflict = compiled("variable b\nminimize ||w||^2 s.t. fit: y .* (X w + b) >= 1").solve(data, y=np.sign(y))
+    assert conflict.status == "infeasible" and "fit" in conflict.message

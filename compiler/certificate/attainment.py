@@ -17,15 +17,13 @@ from karush.backends.program import Program, Term
 from karush.compiler.certificate.optimality import Verdict
 from karush.compiler.certificate.pinning import unpinned
 from karush.compiler.certificate.point import by_group
-from karush.compiler.certificate.rays import RAY_TOL, Recession
+from karush.compiler.certificate.rays import RAY_TOL, Recession, proves_unbounded
 from karush.compiler.certificate.scales import Scales
 from karush.function import Array
 
 # A group may be running off if its slope is this near to its final one.
 SATURATED = 1e-4
 NEGLIGIBLE = 1e-7
-# An entry with this share of the largest is guessed to be running off with it.
-BULK = 0.2
 # Past this many unknowns only the cheap guesses are tried.
 SEARCH_LIMIT = 2000
 SEARCH_SECONDS = 10.0
@@ -34,7 +32,7 @@ SEARCH_SECONDS = 10.0
 @dataclass(frozen=True)
 class Escape:
     direction: Array
-    term: Term
+    term: Term | None
     is_unbounded: bool
 
 
@@ -95,9 +93,9 @@ class Search:
         epigraphs = [constraint for constraint in self.program.constraints if constraint.epigraph]
         if not epigraphs:
             return
-        levels, places = self.scales.levels_of(x), np.arange(len(x))
+        places = np.arange(len(x))
         masks = [(block.start <= places) & (places < block.stop) for block in self.program.blocks[: -len(epigraphs)]]
-        for mask in (levels >= BULK * levels.max(), *masks):
+        for mask in (self.scales.bulk(x), *masks):
             direction = np.where(mask, x, 0.0)
             for constraint in epigraphs:
                 (term,) = constraint.terms
@@ -218,6 +216,9 @@ class Search:
         along = Recession(self.program, self.scales, direction)
         if along.error > RAY_TOL or along.slope > RAY_TOL * along.slope_size:
             return None
+        if -along.slope > RAY_TOL * along.slope_size:
+            is_proved = proves_unbounded(self.program, self.scales, direction)
+            return Escape(along.direction / np.abs(along.direction).max(), None, True) if is_proved else None
         moved = [term for term, weight in self.weights.items() if self._keeps_falling(term, weight, along.direction)]
         endless = [term for term in moved if term.function.falls_without_limit and term in self.program.terms]
         if not moved or (not endless and any(term.function.falls_without_limit for term in moved)):

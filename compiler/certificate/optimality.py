@@ -226,7 +226,8 @@ class Examiner:
         if found is None and self.origin and self.origin.varying <= examination.point.varying + 2 * examination.gap:
             # A row that is slack there has no multiplier, and what is left of one would be all of the gap.
             multipliers = {c: where_tight(c, m, self.origin.sides[c]) for c, m in examination.multipliers.items()}
-            slopes = {t: u for t, u in candidate.slopes.items() if t.function.has_domain or not t.function.smooth}
+            exact = [term for term in self.program.terms if term.function.smooth and not term.function.has_domain]
+            slopes = {term: slope for term, slope in candidate.slopes.items() if term not in exact}
             examination = Examination(self, self.origin, Candidate(candidate.x, multipliers, slopes))
             found = examination.verdict()
             if found.certificate.error > self.tol:

@@ -32,7 +32,9 @@ NOISE = 1e-13
 NEAR = 1e2
 # Beyond these multiples of the data's level a point excuses no more error, and no more rounding.
 FAR, FARTHEST = 1e5, 1e10
+# A loose limit raises the level by at most this factor, and not at all if it is the least one and this far out.
 LOOSE, INFINITE = 1e2, 1e15
+BULK = 0.2
 
 
 def ratio(residual: Array, size: Array | float) -> Array:
@@ -210,6 +212,11 @@ class Scales:
 
     def levels_of(self, x: Array) -> Array:
         return _quotient(np.abs(x), self.units)
+
+    def bulk(self, x: Array) -> Array:
+        """Where x is near its largest: a guess at the entries that are running off."""
+        levels = self.levels_of(x)
+        return levels >= BULK * levels.max()
 
     def typical_level(self, x: Array) -> float:
         return float(self.levels_of(x).sum() / max(1, np.count_nonzero(self.units)))

@@ -79,7 +79,7 @@ def value_floor(
         return float(zero)
     rounding = ROUNDING * sum(float(extent @ product) for extent, product in sizes.of_forms)
     rounding = max(min(rounding, MOST_ROUNDING * point.terms_size), VALUE_ROUNDING * moving)
-    return max(min(CANCELLATION_SHARE * moving, MOST_CANCELLATION * point.value_size), rounding / tol)
+    return max(min(CANCELLATION_SHARE * cancelling, MOST_CANCELLATION * point.value_size), rounding / tol)
 
 
 def least_value(program: Program) -> float:

@@ -7,7 +7,7 @@ gradient sees it. The free entry x[pivot] is therefore replaced by x[pivot] + me
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse
@@ -37,16 +37,16 @@ def _is_table(part: Operator) -> bool:
     return isinstance(core, Matrix) and core.shape[1] <= min(MOST_COLUMNS, core.entries / core.shape[0] * 50)
 
 
-def _sample(affine: Affine) -> tuple[Array, Array] | None:
+def _sample(affine: Affine, fewest: int = 2) -> tuple[Array, Array] | None:
     """Some evenly spaced rows of the columns that have no zero among them, and where those columns are in x."""
     tables = [(place, part) for place, part in affine.matrix.parts if _is_table(part)]
-    if affine.rows < FEWEST_ROWS or sum(part.shape[1] for _, part in tables) < 2:
+    if affine.rows < FEWEST_ROWS or sum(part.shape[1] for _, part in tables) < fewest:
         return None
     rows = np.arange(min(SAMPLED_ROWS, affine.rows)) * (affine.rows - 1) // (min(SAMPLED_ROWS, affine.rows) - 1)
     sample = np.hstack([to_dense(taken.explicit()) for _, part in tables if (taken := part.rows(rows))])
     columns = np.concatenate([np.arange(place.start, place.stop) for place, _ in tables])
     full = sample.all(axis=0)
-    return (sample[:, full], columns[full]) if full.sum() > 1 else None
+    return (np.ascontiguousarray(sample[:, full]), columns[full]) if full.sum() >= fewest else None
 
 
 def _spreads(sample: Array, pivot: int) -> tuple[Array, Array]:
@@ -55,8 +55,23 @@ def _spreads(sample: Array, pivot: int) -> tuple[Array, Array]:
     return means, np.abs(quotients - means).max(axis=0) / np.abs(quotients[0])
 
 
-def find_centring(program: Program) -> Centring | None:
+def is_collinear(program: Program) -> bool:
+    """Whether a loss with no penalty has columns that nearly depend on each other, or on a constant."""
+    found = _sample(program.terms[0].argument, 1) if len(program.terms) == 1 and not program.quadratics else None
+    if found is None:
+        return False
+    columns = np.column_stack([found[0] / np.abs(found[0]).max(axis=0), np.ones(len(found[0]))])
+    shares = (values := np.linalg.svd(columns, compute_uv=False)) / values[0]
+    return bool(((shares > LEAST_SPREAD) & (shares < SPREAD_IF_SHARED)).any())
+
+
+def find_centring(program: Program, cache: dict[Any, Any]) -> Centring | None:
+    """Along a path, `cache` keeps the matrices and bounds in which there was nothing to centre."""
     affines = _affines(program)
+    parts = [(place, part) for affine in affines for place, part in affine.matrix.parts]
+    looked_at = parts, np.isfinite(program.lower).tobytes(), np.isfinite(program.upper).tobytes()
+    if cache.get(Centring) == looked_at:
+        return None
     for affine in affines:
         if (found := _sample(affine)) is None:
             continue
@@ -79,6 +94,7 @@ def find_centring(program: Program) -> Centring | None:
             shift = np.zeros(program.size)
             shift[columns] = np.where(spreads <= SPREAD, means, 0.0)
             return Centring(program, entry, shift)
+    cache[Centring] = looked_at
     return None
 
 
