@@ -1,6 +1,6 @@
 """The value of an expression, by running each node's NumPy source on the values of its arguments."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import cache
 from typing import Any
 
@@ -10,7 +10,7 @@ import scipy.sparse
 from karush.backends.operators.distributed import is_lazy
 from karush.dsl import runtime
 from karush.dsl.algebra import Add, Div, quoted
-from karush.dsl.nodes import Node, Number, Size, Symbol, size_value, walk
+from karush.dsl.nodes import Node, Number, Size, Symbol, size_value
 from karush.errors import DataError, ShapeError
 
 
@@ -44,13 +44,15 @@ def apply(node: Node, values: list[Any]) -> Any:
     return result if node.rank == 2 else runtime.dense(result)
 
 
-def unchanged(nodes: Iterable[Node], kept: Container[str]) -> set[Node]:
-    """Those of the nodes and their parts whose only parameters are kept ones."""
-    found: set[Node] = set()
-    for node in walk(*nodes):
-        if (node.variables or node.label in kept) if isinstance(node, Symbol) else found.issuperset(node.args):
-            found.add(node)
-    return found
+class Unchanged(dict[Node, bool]):
+    """For any node, whether all its parameters are among these names."""
+
+    def __init__(self, names: Container[str]) -> None:
+        self.names = names
+
+    def __missing__(self, node: Node) -> bool:
+        is_new = isinstance(node, Symbol) and node.is_constant and node.label not in self.names
+        return self.setdefault(node, not is_new and all(self[arg] for arg in node.args))
 
 
 class Evaluator:
@@ -71,10 +73,9 @@ class Evaluator:
             self._known[node] = self.applied(node, [self(arg) for arg in node.args])
         return self._known[node]
 
-    def inherit(self, earlier: "Evaluator", kept: Container[str]) -> None:
+    def inherit(self, earlier: "Evaluator", kept: Unchanged) -> None:
         """Take over what was worked out from the kept parameters alone, at the same sizes."""
-        same = unchanged(earlier._known, kept)
-        self._known |= {node: value for node, value in earlier._known.items() if node in same}
+        self._known |= {node: value for node, value in earlier._known.items() if kept[node]}
 
     def applied(self, node: Node, values: list[Any]) -> Any:
         return apply(node, values)

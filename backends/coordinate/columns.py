@@ -22,11 +22,11 @@ CACHED_ENTRIES = 1 << 22
 # The doubles in a cache line, and how far into a column to fetch ahead before the processor sees the pattern itself.
 LINE, PREFETCHED = 8, 96
 
-Layout: TypeAlias = tuple[Array, Array, Array, int]
+Layout: TypeAlias = tuple[Array, Array, Array, Array, int]
 
 
 class Columns(NamedTuple):
-    """Column j has the values data[start:end] in the rows offset + indices[start:end], where places[j] holds the three.
+    """Column j is scales[j] data[start:end] in the rows offset + indices[start:end], where places[j] holds the three.
 
     A column of length `span` is dense, and its indices are never read. The offset lets the columns of X W share X.
     """
@@ -34,6 +34,7 @@ class Columns(NamedTuple):
     data: Array
     indices: Array
     places: Array
+    scales: Array
     span: int
     rows: int
 
@@ -47,14 +48,14 @@ class Columns(NamedTuple):
             matrix.sum_duplicates()
             data, indices, limits = matrix.data, matrix.indices.astype(np.uint32), matrix.indptr
         places[:, 0], places[:, 1] = limits[:-1], limits[1:]
-        return Columns(data, indices, places, size, size)
+        return Columns(data, indices, places, np.ones(size), size, size)
 
     @property
     def layout(self) -> Layout:
-        return self.data, self.indices, self.places, self.span
+        return self.data, self.indices, self.places, self.scales, self.span
 
     def only(self, chosen: Array) -> Columns:
-        return Columns(self.data, self.indices, self.places.take(chosen, 0), self.span, self.rows)
+        return self._replace(places=self.places.take(chosen, 0), scales=self.scales[chosen])
 
     @property
     def entries(self) -> int:
@@ -78,10 +79,6 @@ class Columns(NamedTuple):
     def squares(self, weights: Array) -> Array:
         """The weighted sum of squares of each column, where a single weight stands for all."""
         _squares(self.layout, weights, result := np.empty(len(self.places)))
-        return result
-
-    def row_counts(self) -> Array:
-        _row_counts(self.layout, result := np.zeros(self.rows))
         return result
 
     def sparse(self) -> Any:
@@ -113,7 +110,7 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
 
 @inline
 def prefetch_column(layout: Layout, j: int) -> None:
-    data, indices, places, _ = layout
+    data, indices, places, _, _ = layout
     for k in range(places[j, 0], min(places[j, 1], places[j, 0] + PREFETCHED), 2 * LINE):
         prefetch(data, k)
         prefetch(data, k + LINE)
@@ -128,7 +125,7 @@ def _place(places: Array, j: int) -> tuple[Any, Any, Any]:
 
 @inline
 def dot(layout: Layout, j: int, vector: Array) -> float:
-    data, indices, places, span = layout
+    data, indices, places, scales, span = layout
     total, (first, count, offset) = 0.0, _place(places, j)
     if count == span:
         for i in range(count):
@@ -136,16 +133,15 @@ def dot(layout: Layout, j: int, vector: Array) -> float:
     else:
         for k in range(first, first + count):
             total += data[k] * vector[offset + indices[k]]
-    return total
+    return scales[j] * total
 
 
 @inline
 def add(layout: Layout, j: int, amount: float, weights: Array, vector: Array) -> None:
     """vector += amount weights column, where a single weight stands for all."""
-    data, indices, places, span = layout
+    data, indices, places, scales, span = layout
     first, count, offset = _place(places, j)
-    if len(weights) == 1:
-        amount *= weights[0]
+    amount *= scales[j] * (weights[0] if len(weights) == 1 else 1.0)
     if count == span:
         for i in range(count):
             vector[offset + i] += amount * data[first + i] * (1.0 if len(weights) == 1 else weights[offset + i])
@@ -170,7 +166,7 @@ def _project(layout: Layout, vector: Array, result: Array) -> None:
 
 @loop
 def _squares(layout: Layout, weights: Array, result: Array) -> None:
-    data, indices, places, span = layout
+    data, indices, places, scales, span = layout
     for j in range(len(result)):
         total, (first, count, offset) = 0.0, _place(places, j)
         if len(weights) == 1:
@@ -182,25 +178,16 @@ def _squares(layout: Layout, weights: Array, result: Array) -> None:
         else:
             for k in range(first, first + count):
                 total += weights[offset + indices[k]] * data[k] ** 2
-        result[j] = total
-
-
-@loop
-def _row_counts(layout: Layout, result: Array) -> None:
-    _, indices, places, span = layout
-    for j in range(len(places)):
-        first, count, offset = _place(places, j)
-        for i in range(count):
-            result[offset + (i if count == span else np.uint64(indices[first + i]))] += 1
+        result[j] = scales[j] ** 2 * total
 
 
 @loop
 def _pack(layout: Layout, limits: Array, values: Array, rows: Array) -> None:
-    data, indices, places, span = layout
+    data, indices, places, scales, span = layout
     for j in range(len(places)):
         (first, count, offset), target = _place(places, j), np.uint64(limits[j])
         for i in range(count):
-            values[target + i] = data[first + i]
+            values[target + i] = scales[j] * data[first + i]
             rows[target + i] = offset + (i if count == span else np.uint64(indices[first + i]))
 
 

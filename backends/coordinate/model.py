@@ -76,6 +76,8 @@ class Model:
                 gram = store.gram(variables, weights) if gram is None else store.gram(variables, weights) + gram
             self.gram, self.columns, self.weights = gram, Columns.of_symmetric(gram), ONE
             self.entries, self.curvature = self.columns.entries, gram.diagonal() + diagonal
+        elif len(weights) == 1:
+            self.curvature = weights * store.lengths[variables] ** 2 + diagonal
         else:
             self.curvature = self.columns.squares(weights) + diagonal
         self.is_gram = self.gram is not None

@@ -1,4 +1,4 @@
-"""The columns of the losses' matrices, copied as they are first needed, with their Gram matrix."""
+"""The columns of the losses' matrices, read in place or copied as they are first needed, with their Gram matrix."""
 
 from __future__ import annotations
 
@@ -18,9 +18,13 @@ from karush.function import Array
 
 # What it costs to get an entry ready for a sparse Gram matrix, beside an entry of a plain loop.
 SPARSE_SETUP = 15
+# The mean square of the rows' lengths, beside the square of their mean.
+UNEVENNESS = 1.5
 # The Gram matrix starts again once it holds this many more columns than three times those asked for.
 SPARE_MEMBERS = 200
 GRAM_ROWS = 2048
+# The share of the cost of the whole Gram matrix that may go on extending it piecemeal.
+WHOLE_SHARE = 0.2
 
 
 def _signature(operator: Operator) -> Any:
@@ -70,9 +74,31 @@ class Store:
         self.span = self.rows // self.layers
         self.data, self.indices, self.filled, self.is_dense = np.empty(0), NO_INDICES, 0, True
         self.places, self.is_missing, self.norms = np.zeros((size, 3), np.intp), np.ones(size, bool), np.zeros(size)
+        self.scales = np.ones(size)
+        self.is_borrowed = len(found) == 1 and found[0][1].matrix.shape[1] == blocks[-1].stop and self._borrow()
+        self._extending = 0.0  # the seconds spent on reading the Gram matrix's members again
         self._by_column: dict[int, Any] = {}
         self._weights, self._members, self._gram = np.empty(0), np.empty(0, np.intp), np.empty((0, 0))
         self._position = np.full(blocks[-1].stop, -1)
+
+    def _borrow(self) -> bool:
+        """Read the one matrix where it lies, if that is by columns."""
+        left, core, right = peel(self.matrices[0].parts[0][1])
+        if np.ndim(left) or not isinstance(core, Matrix):
+            return False
+        array = core.array
+        if not core.is_sparse and array.flags.f_contiguous:
+            data, indices, limits = array.T.ravel(), NO_INDICES, np.arange(array.shape[1] + 1) * self.span
+        elif core.is_sparse and array.format == "csc" and array.has_canonical_format:
+            data, indices, limits = array.data, _unsigned(array.indices), array.indptr
+        else:
+            return False
+        # Numba would compile every loop again for another kind of array.
+        if not (data.flags.carray and indices.flags.carray and data.dtype == np.float64):
+            return False
+        self.data, self.indices, self.filled, self.is_dense = data, indices, len(data), not core.is_sparse
+        self.places[:, 0], self.places[:, 1], self.scales[:] = limits[:-1], limits[1:], left * right
+        return True
 
     @staticmethod
     def shared(matrices: list[Blocks], blocks: tuple[slice, ...], cache: dict[Any, Any]) -> Store:
@@ -98,7 +124,7 @@ class Store:
         held = self.slot[variables] // self.layers
         if len(missing := held[self.is_missing[held]]):
             missing = np.unique(missing) if self.layers > 1 else missing
-            for block in self.blocks:
+            for block in () if self.is_borrowed else self.blocks:
                 start, stop = block.start // self.layers, block.stop // self.layers
                 if len(wanted := missing[(start <= missing) & (missing < stop)]):
                     self._append(wanted, self._fetch(block, wanted - start))
@@ -109,7 +135,7 @@ class Store:
         return columns
 
     def _held(self, held: Array) -> Columns:
-        return Columns(self.data, self.indices, self.places.take(held, 0), self.span, self.rows)
+        return Columns(self.data, self.indices, self.places.take(held, 0), self.scales[held], self.span, self.rows)
 
     def _fetch(self, block: slice, wanted: Array) -> Any:
         """These columns as the rows of a new dense or CSR array."""
@@ -165,7 +191,7 @@ class Store:
         values = rows.ravel() if is_dense else rows.data
         start, end = self.filled, self.filled + len(values)
         if not start and not is_dense:
-            self.data, self.indices = values, rows.indices.astype(np.int32, copy=False).view(np.uint32)
+            self.data, self.indices = values, _unsigned(rows.indices)
         elif not np.may_share_memory(values, self.data):
             self.data = _with_room(self.data, start, end)
             self.data[start:end] = values
@@ -184,22 +210,25 @@ class Store:
         return (by_column @ self.columns(variables).sparse()).toarray()
 
     def _unknown(self, variables: Array, weights: Array) -> Array:
-        is_crowded = len(self._members) > min(LARGEST_FACE, 3 * len(variables) + SPARE_MEMBERS)
+        is_crowded = len(self.slot) > len(self._members) > min(LARGEST_FACE, 3 * len(variables) + SPARE_MEMBERS)
         # Only plain dense columns can be added to a Gram matrix for much less than it costs to start again.
         must_start_again = (not self.is_dense or self.layers > 1) and (self._position[variables] < 0).any()
         if is_crowded or must_start_again or not np.array_equal(weights, self._weights):
             self._position[self._members] = -1
-            self._weights, self._members = weights, self._members[:0]
+            self._weights, self._members, self._extending = weights, self._members[:0], 0.0
         return variables[self._position[variables] < 0]
 
     def gram_time(self, variables: Array, weights: Array) -> float:
         if not (new := len(self._unknown(variables, weights))):
             return 0.0
         if self.is_dense:
-            known = len(self._members)
-            return (new * (new + 2 * known) / self.layers * FLOP + (new + known) * 2 * ENTRY) * self.span
-        counts = self.columns(variables).row_counts()
-        return float(counts @ counts + SPARSE_SETUP * (counts.sum() + new**2 / 4)) * ENTRY
+            return self._dense_time(new)
+        entries = self.columns(variables).entries
+        return (UNEVENNESS * entries**2 / self.rows + SPARSE_SETUP * (entries + new**2 / 4)) * ENTRY
+
+    def _dense_time(self, new: int) -> float:
+        known = len(self._members)
+        return (new * (new + 2 * known) / self.layers * FLOP + (new + known) * 2 * ENTRY) * self.span
 
     def _dense_gram(self, variables: Array, others: Array | None, weights: Array) -> Array:
         """Of these columns with the others, or with themselves, a run of rows at a time."""
@@ -212,7 +241,9 @@ class Store:
             for piece in pieces if len(weights) > 1 else ():
                 piece *= roots[start : start + GRAM_ROWS]
             gram += pieces[0] @ pieces[-1].T
-        return np.multiply(gram, weights[0], out=gram) if len(weights) == 1 else gram
+        gram *= self.scales[self.slot[sides[0]] // self.layers, None] * (weights[0] if len(weights) == 1 else 1.0)
+        gram *= self.scales[self.slot[sides[-1]] // self.layers]
+        return gram
 
     def _extend_gram(self, new: Array, weights: Array) -> None:
         known, total = len(self._members), len(self._members) + len(new)
@@ -229,21 +260,36 @@ class Store:
             self._gram = self._dense_gram(new, None, weights)
         else:
             if total > len(self._gram):
-                self._gram, old = np.empty((total + known,) * 2), self._gram
+                self._gram, old = np.empty((min(total + known, len(self.slot)),) * 2), self._gram
                 self._gram[:known, :known] = old[:known, :known]
             self._gram[known:total, known:total] = self._dense_gram(new, None, weights)
             self._gram[known:total, :known] = self._dense_gram(new, self._members, weights)
             self._gram[:known, known:total] = self._gram[known:total, :known].T
+
+    def _or_all(self, new: Array) -> Array:
+        """Each extension reads all the members again, so once they have cost much it is cheaper to finish the job."""
+        self._extending += len(self._members) * self.span * 2 * ENTRY
+        rest = np.flatnonzero(self._position < 0)
+        if self._extending < WHOLE_SHARE * self._dense_time(len(rest)):
+            return new
+        self.columns(rest)
+        return rest
 
     def gram(self, variables: Array, weights: Array) -> Array:
         """A' diag(weights) A on these stored columns, as a new dense array."""
         if not self.rows:
             return np.zeros((len(variables), len(variables)))
         if len(new := self._unknown(variables, weights)):
+            if self.is_dense and len(self._members) and len(self.slot) <= min(LARGEST_FACE, self.rows):
+                new = self._or_all(new)
             self._extend_gram(new, weights)
             self._position[new] = len(self._members) + np.arange(len(new))
             self._members = np.concatenate([self._members, new])
         return submatrix(self._gram, self._position[variables])
+
+
+def _unsigned(indices: Array) -> Array:
+    return indices.astype(np.int32, copy=False).view(np.uint32)
 
 
 def _with_room(array: Array, kept: int, needed: int, most: int = 0) -> Array:

@@ -22,7 +22,7 @@ RUNAWAY = 1e6
 # while they still gain a share of what it did.
 HOT, HOT_WORK, HOT_SHARE = 4.0, 0.5, 0.02
 AHEAD = 2  # blocks
-# A pass starts beyond the last one's end, by a share of its move that is at least MOMENTUM and is k / (k + RUN_UP) after
+# A pass starts beyond the last one's end, by a share of its move that is MOMENTUM, or k / (k + RUN_UP) after
 # k passes without a turn. There is none while the gain is SETBACK times its lowest, and such a pass can only descend.
 MOMENTUM, RUN_UP, SETBACK = 0.5, 8, 2.0
 
@@ -95,7 +95,7 @@ def _one_pass(
 ) -> tuple[int, float, float, float]:
     """Over the first `live` blocks of `order`. Returns how many stay, the gain, the steepest slope and the work."""
     layout, weights, is_gram, state, base, diagonal, curvature, table, edges, x = problem
-    places = layout[2]
+    places, scales = layout[2], layout[3]
     for k in range(live - 1, 0, -1):
         random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         other = ((random[0] >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
@@ -105,7 +105,7 @@ def _one_pass(
         # In a random order, most of the time would go on waiting for memory.
         if position + 2 * AHEAD < live:
             coming = order[position + 2 * AHEAD]
-            for array in (x, base, diagonal, curvature):
+            for array in (x, base, diagonal, curvature, scales):
                 prefetch(array, coming)
             prefetch(table, len(table) * coming)
             prefetch(places, 3 * coming)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
 from typing import Any, Literal
 
 import numpy as np
 
 from karush.backends.operators import Diagonal
 from karush.compiler.convexity import ConvexQuadratic
-from karush.compiler.evaluate import Evaluator, unchanged
+from karush.compiler.evaluate import Evaluator, Unchanged
 from karush.compiler.lowering.compose import Identity, kronecker, ones
 from karush.compiler.lowering.forms import Bend, Bowl, Form, Pairs, Source, arranged
 from karush.compiler.lowering.linear import Constants, lower_linear, lower_product, summation
@@ -65,15 +64,14 @@ class Lowering:
                 form.picked(triangle_positions(shape[0])) if declared.structure else form
             )
 
-    def inherit(self, earlier: Lowering, kept: Container[str]) -> None:
+    def inherit(self, earlier: Lowering, kept: Unchanged) -> None:
         """Take over what was lowered from the kept parameters alone, at the same sizes."""
         operators = earlier.constants.operators
-        same = unchanged([*operators, *(node for node, _ in earlier._forms)], kept)
-        self.constants.operators |= {node: operator for node, operator in operators.items() if node in same}
+        self.constants.operators |= {node: operator for node, operator in operators.items() if kept[node]}
         # A form that brought blocks of its own would have to bring their constraints too.
         if len(earlier.blocks) == len(self.blocks) and not earlier.definitions:
             self.blocks, self.variables = list(earlier.blocks), earlier.variables
-            self._forms |= {key: form for key, form in earlier._forms.items() if key[0] in same}
+            self._forms |= {key: form for key, form in earlier._forms.items() if kept[key[0]]}
 
     def _block(self, size: int) -> Source:
         self.blocks.append(Source(size))

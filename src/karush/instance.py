@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +15,7 @@ from karush.compiler.binding.plan import plan_of
 from karush.compiler.certificate import Certifier
 from karush.compiler.conflicts import describe_conflict, describe_rows
 from karush.compiler.convexity import Analysis, analyse, analyse_with_data
+from karush.compiler.evaluate import Unchanged
 from karush.compiler.lowering import Lowering, lower
 from karush.compiler.oracle import solve_with_oracle
 from karush.compiler.room import CarefulEvaluator, within_limits
@@ -31,10 +32,10 @@ if TYPE_CHECKING:
 
 
 class Earlier(NamedTuple):
-    """The last point of a path, and the names of the data that has not changed since."""
+    """The last point of a path, and what has not changed since."""
 
     instance: Instance
-    kept: Container[str]
+    kept: Unchanged
 
 
 class Instance:
@@ -50,7 +51,7 @@ class Instance:
         self.began, self.problem = time.perf_counter(), problem
         earlier = earlier if earlier and earlier.instance.problem is problem else None
         try:
-            self.values = bind(problem, arrays, earlier.kept if earlier else ())
+            self.values = bind(problem, arrays, earlier.kept.names if earlier else ())
         except DataError:
             from karush.compiler.infinite_costs import with_finite_costs
 

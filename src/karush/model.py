@@ -12,6 +12,7 @@ from typing import Any
 
 from karush.compiler.binding import as_arrays
 from karush.compiler.convexity import Analysis, analyse
+from karush.compiler.evaluate import Unchanged
 from karush.compiler.room import within_limits
 from karush.compiler.router import Router
 from karush.derivations import Derivations
@@ -123,7 +124,7 @@ class Model(Derivations):
         given, options = _split(data, named)
         cache: dict[Any, Any] = {}
         axes, arrays, name = axes_of(given), as_arrays(given), canonical_name(name)
-        kept = (self.data | arrays).keys() - {name}
+        kept = Unchanged((self.data | arrays).keys() - {name})
         solutions = []
         for value in values:
             solutions.append(self._solve(arrays | {name: value}, options, cache, axes))
