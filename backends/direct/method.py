@@ -14,6 +14,7 @@ from karush.backends.direct.screening import Screened, can_screen, screen
 from karush.backends.direct.start import first_state
 from karush.backends.direct.state import State, is_kink
 from karush.backends.direct.stepper import LOOSEST_ACCURACY, Stepper
+from karush.backends.newton import damped
 from karush.backends.offers import Offers
 from karush.backends.program import Candidate, Program, Term
 from karush.backends.run import Run
@@ -54,6 +55,8 @@ def solve(program: Program, run: Run) -> str | None:
         reason = Attempt(maxima, run, state.gap / boldness**2).follow(state, 1.0, None)
         if reason != CRAMPED:
             break
+    if reason and not has_inequalities and all(term.function.smooth for term in program.terms):
+        return damped.solve(program, run)  # a start that is far too large for a domain does that method less harm
     return reason
 
 

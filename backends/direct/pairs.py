@@ -52,6 +52,7 @@ class Edge:
 
     def __init__(self, position: int, edge: Array, start: int) -> None:
         self.position, self.edge, self.place = position, edge, slice(start, start + len(edge))
+        self.slope: Array | None = None  # the term's, as the last Newton step predicted it
 
 
 def edge_of(term: Term) -> Array | None:

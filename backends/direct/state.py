@@ -205,6 +205,11 @@ class State:
         return self.point.along(direction.x, direction.moves[: len(self.point.arguments)])
 
     def advance(self, direction: Direction, point: Point, primal: float, dual: float) -> None:
+        for edge in self.edges:
+            # Near the edge the true slope swings too fast to balance the dual equations, which this one does.
+            if self.terms[edge.position] in self.program.terms:
+                change = self.point.curvatures[edge.position].resist(direction.moves[edge.position])
+                edge.slope = self.point.slopes[edge.position] + primal * change
         self.point, self.s, self.z = point, self.s + primal * direction.s, self.z + dual * direction.z
         self.multipliers = [old + dual * change for old, change in zip(self.multipliers, direction.multipliers)]
         for kink, move in zip(self.kinks, direction.moves[len(point.arguments) :]):
@@ -227,5 +232,6 @@ class State:
         if self.edges and self.is_bent:
             self.weigh_bends()
         for edge in self.edges:
-            slopes[self.terms[edge.position]] = (self.point.slopes[edge.position] - self.z[edge.place])[:, None]
+            slope = self.point.slopes[edge.position] if edge.slope is None else edge.slope
+            slopes[self.terms[edge.position]] = (slope - self.z[edge.place])[:, None]
         return Candidate(self.point.x, multipliers | dict(zip(self.equalities, self.multipliers)), slopes)

@@ -1,7 +1,7 @@
 """Preconditioned conjugate gradients on a Newton matrix that is never formed.
 
-A few rows are kept by projection (Gould, Hribar and Nocedal, 2001): equalities, and dense rows that may grow stiff. Such
-a row reads  A dx - w = right side,  with a new unknown w that has the row's stiffness.
+A few rows are kept by projection (Gould, Hribar and Nocedal, 2001): equalities, and dense rows that may grow stiff.
+Such a row reads  A dx - w = right side,  with a new unknown w that has the row's stiffness.
 """
 
 from __future__ import annotations

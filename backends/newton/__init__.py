@@ -57,4 +57,4 @@ def solve(program: Program, run: Run) -> str | None:
         return ball.solve(program, found, run)
     if _is_quadratic(program) and not program.constraints and least_squares.solve(program, run):
         return None
-    return damped.solve(program, run)
+    return damped.solve(program, run, run.settings.routed)

@@ -146,7 +146,7 @@ def _worth_offering(newton: Newton, progress: Progress, accuracy: float) -> Cand
     return None
 
 
-def solve(program: Program, run: Run) -> str | None:
+def solve(program: Program, run: Run, may_hand_over: bool = False) -> str | None:
     newton, progress, offers = Newton(program, run), Progress(run.settings.tol), Offers(run)
     step, blocked = 1.0, 0
     for iteration in run.iterations(ITERATIONS):
@@ -168,7 +168,7 @@ def solve(program: Program, run: Run) -> str | None:
             return "the iterates run off to infinity"
         blocked = blocked + 1 if step < 1 / ODD_STEP and not newton.is_feasible else 0
         is_crawling = blocked >= PATIENCE or (newton.hessians.damping and iteration >= KINKED_PATIENCE)
-        if run.settings.routed and is_crawling:
+        if may_hand_over and is_crawling:
             return "the edge of a domain or a near kink cut its steps short"
         if step == 0 or (offers.refusals >= PATIENCE and progress.is_level):
             return "it made no more progress"
