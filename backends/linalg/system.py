@@ -90,6 +90,10 @@ class NewtonSystem:
         assert isinstance(self.factors, DenseFactors) and isinstance(self.factors.reduced, Cholesky)
         return self.factors.reduced
 
+    def check_time_to_factor(self) -> None:
+        """A factorisation cannot be interrupted, so one that is sure to overrun the time limit is not begun."""
+        self.check_clock(self.layout.refactoring / UNCERTAINTY if not self.layout.is_sparse else 0.0)
+
     def factor(
         self, diagonal: Array, pieces: Sequence[Curvature], shift: float = LEAST_SHIFT, is_alike: bool = False
     ) -> None:
@@ -101,8 +105,7 @@ class NewtonSystem:
             if isinstance(stiffness, np.ndarray):
                 self.compliance[rows] = 1 / np.maximum(stiffness, LEAST_STIFFNESS * (stiffness.max() or 1.0))
         if not self.is_iterative:
-            # A factorisation cannot be interrupted, so one that is sure to overrun the time limit is not begun.
-            self.check_clock(self.layout.refactoring / UNCERTAINTY if not self.layout.is_sparse else 0.0)
+            self.check_time_to_factor()
             self.factors.factor(diagonal, pieces, self.compliance, shift)
             return
         if not is_alike:

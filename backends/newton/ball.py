@@ -7,16 +7,19 @@ which unlike an eigendecomposition is as accurate on unscaled columns as on scal
 
 from __future__ import annotations
 
+from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
 
 from karush.backends.condense import condense
 from karush.backends.linalg.curvature import Curvature
+from karush.backends.linalg.dense import Packing
+from karush.backends.linalg.factor import Cholesky
 from karush.backends.linalg.system import NewtonSystem
 from karush.backends.program import Affine, Candidate, Program
 from karush.backends.run import Run
-from karush.backends.smooth import Smooth, is_square, square_weights
+from karush.backends.smooth import Point, Smooth, is_square, square_weights
 from karush.function import Array
 
 ROUNDS = 3  # each starts from the true gradient at the point that the last one found
@@ -60,6 +63,50 @@ def solve(program: Program, ball: Ball, run: Run) -> str | None:
     return "no multiplier for the ball met the tolerance"
 
 
+class Pencil:
+    """The Newton system of f + m (h . z^2) / 2 at a point, for any m. Each solve gives a step and the move in z."""
+
+    def __init__(self, system: NewtonSystem, point: Point, ball: Ball) -> None:
+        self.system, self.point, self.matrix, self.weights = system, point, ball.argument.matrix, ball.weights
+        self.zeros = np.zeros(len(point.x))
+
+    def factor(self, multiplier: float) -> None:
+        self.system.factor(
+            self.zeros, [*self.point.curvatures, Curvature(self.matrix, multiplier * self.weights)], SHIFT
+        )
+
+    def step(self, load: Array, accuracy: float) -> tuple[Array, Array]:
+        step, moves, _ = self.system.solve(self.point.smooth.program.linear, [*self.point.slopes, load], accuracy)
+        return step, moves[-1]
+
+    def tangent(self, load: Array) -> tuple[Array, Array]:
+        step, moves, _ = self.system.solve(self.zeros, [*(None for _ in self.point.slopes), load], TANGENT_ACCURACY)
+        return step, moves[-1]
+
+
+class FoldedPencil(Pencil):
+    """Where the system is one dense matrix, its two parts are folded once."""
+
+    def __init__(self, system: NewtonSystem, point: Point, ball: Ball) -> None:
+        super().__init__(system, point, ball)
+        system.check_time_to_factor()
+        packing, self.transposed = Packing(system.blocks), self.matrix.T
+        self.of_objective = packing.fold(self.zeros, point.curvatures, system.cache)
+        self.of_ball = packing.fold(self.zeros, [Curvature(self.matrix, self.weights)], system.cache)
+
+    def factor(self, multiplier: float) -> None:
+        self.system.check_time_to_factor()
+        self.cholesky = Cholesky(multiplier * self.of_ball + self.of_objective, SHIFT)
+
+    def step(self, load: Array, accuracy: float) -> tuple[Array, Array]:
+        step = -self.cholesky(self.point.gradient + self.transposed @ load)
+        return step, self.matrix @ step
+
+    def tangent(self, load: Array) -> tuple[Array, Array]:
+        step = -self.cholesky(self.transposed @ load)
+        return step, self.matrix @ step
+
+
 def _search(program: Program, ball: Ball, centre: Array, multiplier: float, run: Run) -> tuple[Array, float]:
     point, matrix, at_centre = Smooth(program).at(centre), ball.argument.matrix, ball.argument(centre)
     system = NewtonSystem(program.blocks, [*point.curvatures, Curvature(matrix, ball.weights)], run, False)
@@ -68,26 +115,25 @@ def _search(program: Program, ball: Ball, centre: Array, multiplier: float, run:
         # Conjugate gradients crawl at m = 0, so m starts above the root and falls by limited steps.
         sizes = matrix.gram_diagonal(ball.weights)
         multiplier = multiplier or float(np.sum(point.gradient[sizes > 0] ** 2 / sizes[sizes > 0])) ** 0.5 / ball.radius
-    zeros, accuracy = np.zeros(program.size), run.settings.tol / 100
+    pencil = (FoldedPencil if system.is_plain else Pencil)(system, point, ball)
+    first_pull, tol = ball.weights * at_centre, run.settings.tol
     for _ in range(TRIALS):
-        stiffness = multiplier * ball.weights
-        system.factor(zeros, [*point.curvatures, Curvature(matrix, stiffness)], SHIFT)
-        step, moves, _ = system.solve(program.linear, [*point.slopes, stiffness * at_centre], accuracy)
-        x, z = centre + step, at_centre + moves[-1]
-        length = float(z @ (ball.weights * z)) ** 0.5
+        pencil.factor(multiplier)
+        step, move = pencil.step(multiplier * first_pull, tol / 100)
+        x, z = centre + step, at_centre + move
+        pull = ball.weights * z
+        length = float(z.dot(pull)) ** 0.5
         excess = length / ball.radius - 1
-        value = point.along(step, moves[:-1]).at(1.0).value
+        # The gradient of f at x is -m times that of the ball, and a quadratic changes by its mean gradient.
+        value = point.value + float(point.gradient.dot(step) - multiplier * pull.dot(move)) / 2
         # At a deficient rank, noise in the null space can reach the surface although the ball does not bind.
-        is_inside = excess <= 0 and multiplier * ball.radius**2 <= IDLE * run.settings.tol * abs(point.value)
+        is_inside = excess <= 0 and multiplier * ball.radius**2 <= IDLE * tol * abs(point.value)
         run.record(x, value, 0.0 if is_inside else abs(excess), 1.0)
         if is_inside:
             break
-        tangent, turns, _ = system.solve(zeros, [*(None for _ in point.slopes), ball.weights * z], TANGENT_ACCURACY)
-        change = max(
-            -multiplier * (GREATEST_FALL if system.is_iterative else 1),
-            -excess * length**2 / (turns[-1] @ (ball.weights * z)),
-        )
-        if not np.isfinite(change):
+        tangent, turn = pencil.tangent(pull)
+        change = max(-multiplier * (GREATEST_FALL if system.is_iterative else 1), -excess * length**2 / turn.dot(pull))
+        if not isfinite(change):
             break
         x, multiplier = x + change * tangent, multiplier + change
         if abs(excess) <= NEAR_SURFACE:
