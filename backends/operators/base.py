@@ -22,13 +22,13 @@ FEW_COLUMNS = 0.3
 
 
 def to_dense(matrix: Any) -> Array:
-    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+    return matrix if isinstance(matrix, np.ndarray) or not scipy.sparse.issparse(matrix) else matrix.toarray()
 
 
 def scale_rows(scale: float | Array, array: Any) -> Any:
-    if array.ndim == 1 or np.ndim(scale) == 0:
+    if array.ndim == 1 or not isinstance(scale, np.ndarray) or not scale.ndim:
         return scale * array
-    return array * np.reshape(scale, (-1, 1))
+    return array * scale.reshape(-1, 1)
 
 
 def _is_one(scale: float | Array) -> bool:
@@ -222,7 +222,7 @@ class Diagonal(Operator):
         self.values, self.shape = values, (len(values), len(values))
 
     def __matmul__(self, v: Array) -> Array:
-        return scale_rows(self.values, v)
+        return self.values * v if v.ndim == 1 else scale_rows(self.values, v)
 
     @property
     def T(self) -> Operator:
@@ -240,7 +240,7 @@ class Diagonal(Operator):
         return scale_rows(np.abs(self.values), v)
 
     def gram_diagonal(self, weights: Array) -> Array:
-        return weights * self.values**2
+        return weights * np.square(self.values)
 
     @property
     def is_selection(self) -> bool:
@@ -252,18 +252,22 @@ class Scaled(Operator):
 
     def __init__(self, left: float | Array, inner: Operator, right: float | Array = 1.0) -> None:
         self.left, self.inner, self.right, self.shape = left, inner, right, inner.shape
+        self._has_left, self._has_right = not _is_one(left), not _is_one(right)
+        self._transposed: Scaled | None = None
 
     def __matmul__(self, v: Array) -> Array:
-        product = self.inner @ (v if _is_one(self.right) else scale_rows(self.right, v))
-        return product if _is_one(self.left) else scale_rows(self.left, product)
+        product = self.inner @ (scale_rows(self.right, v) if self._has_right else v)
+        return scale_rows(self.left, product) if self._has_left else product
 
     @property
     def T(self) -> Operator:
-        return Scaled(self.right, self.inner.T, self.left)
+        if self._transposed is None:
+            self._transposed = Scaled(self.right, self.inner.T, self.left)
+        return self._transposed
 
     def explicit(self) -> Any:
         matrix = scale_rows(self.left, self.inner.explicit())
-        return matrix if _is_one(self.right) else matrix * self.right
+        return matrix * self.right if self._has_right else matrix
 
     @property
     def entries(self) -> int:

@@ -170,9 +170,10 @@ class Blocks(Operator):
         self.shape, self.parts = shape, tuple(parts)
 
     def __matmul__(self, v: Array) -> Array:
-        if not self.parts:
-            return np.zeros((self.shape[0], *v.shape[1:]))
-        return reduce(add, [part @ v[columns] for columns, part in self.parts])
+        total = None
+        for columns, part in self.parts:
+            total = part @ v[columns] if total is None else total + part @ v[columns]
+        return np.zeros((self.shape[0], *v.shape[1:])) if total is None else total
 
     @property
     def T(self) -> Operator:
