@@ -7,6 +7,7 @@ gradient sees it. The free entry x[pivot] is therefore replaced by x[pivot] + me
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -42,11 +43,24 @@ def _sample(affine: Affine, fewest: int = 2) -> tuple[Array, Array] | None:
     tables = [(place, part) for place, part in affine.matrix.parts if _is_table(part)]
     if affine.rows < FEWEST_ROWS or sum(part.shape[1] for _, part in tables) < fewest:
         return None
-    rows = np.arange(min(SAMPLED_ROWS, affine.rows)) * (affine.rows - 1) // (min(SAMPLED_ROWS, affine.rows) - 1)
-    sample = np.hstack([to_dense(taken.explicit()) for _, part in tables if (taken := part.rows(rows))])
+    rows = _evenly_spaced(affine.rows)
+    sample = np.concatenate([to_dense(taken.explicit()) for _, part in tables if (taken := part.rows(rows))], axis=1)
     columns = np.concatenate([np.arange(place.start, place.stop) for place, _ in tables])
-    full = sample.all(axis=0)
-    return (np.ascontiguousarray(sample[:, full]), columns[full]) if full.sum() >= fewest else None
+    (full,) = sample.all(axis=0).nonzero()
+    return (sample.take(full, axis=1), columns[full]) if len(full) >= fewest else None
+
+
+@lru_cache
+def _evenly_spaced(rows: int) -> Array:
+    count = min(SAMPLED_ROWS, rows)
+    return np.arange(count) * (rows - 1) // (count - 1)
+
+
+def _may_hold_multiples(sample: Array) -> bool:
+    """Columns within SPREAD of a multiple of each other grow alike from the first row to the last, to twice that."""
+    growth = sample[-1] / sample[0]
+    growth.sort()
+    return np.count_nonzero(growth[1:] - growth[:-1] > 3 * SPREAD * np.abs(growth[1:])) < len(growth) - 1
 
 
 def _spreads(sample: Array, pivot: int) -> tuple[Array, Array]:
@@ -73,7 +87,7 @@ def find_centring(program: Program, cache: dict[Any, Any]) -> Centring | None:
     if cache.get(Centring) == looked_at:
         return None
     for affine in affines:
-        if (found := _sample(affine)) is None:
+        if (found := _sample(affine)) is None or not _may_hold_multiples(found[0]):
             continue
         sample, columns = found
         # An intercept's entries are all of one size.
