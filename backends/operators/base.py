@@ -139,7 +139,7 @@ class Matrix(Operator):
         if self.is_sparse or not self.array.flags.f_contiguous or count > FEW_COLUMNS * len(v):
             return self.array @ v
         used = np.flatnonzero(v != 0)
-        return reduce(iadd, (v[used[run]] @ self.array.T[used[run]] for run in row_chunks(count, self.shape[0])))
+        return reduce(iadd, (v[used[run]] @ self.array.T[used[run]] for run in row_chunks(int(count), self.shape[0])))
 
     @property
     def T(self) -> Operator:
