@@ -1,23 +1,26 @@
-"""Linear programs, by the dual simplex method of HiGHS. It ends on a vertex, or on an extreme ray."""
+"""Linear programs, by the simplex method of HiGHS as SciPy ships it. It ends on a vertex.
+
+SciPy hands over no rays, so each is found as the solution of one more linear program.
+"""
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from karush.backends.loading import loading_time
-from karush.backends.program import Candidate, Program
-from karush.backends.run import Run, Settings
+from karush.backends.program import Candidate, Constraint, Program
+from karush.backends.run import Run
 from karush.function import Array
 
 OPTIONS: dict[str, Any] = {}
 TIGHTEST_TOL = 1e-10  # the least that HiGHS takes; its tolerances are absolute
 # A routed solve stops here: so many pivots take as long as the interior-point method's whole run.
 ROUTED_PIVOTS = 1500
-MOST_PIVOTS = 2**31 - 1
-BY_ROWS, MINIMISE, DEVEX = 2, 1, 1  # in HiGHS's numbering
+SOLVED, AT_LIMIT = 0, 1
 
 
 def refusal(program: Program) -> str | None:
@@ -32,78 +35,92 @@ def cost(program: Program, tol: float) -> float:
     rows = sum(constraint.rows for constraint in program.constraints)
     entries = sum(constraint.affine.matrix.entries for constraint in program.constraints)
     # About one pivot for each row, and each pivot reads a share of the entries.
-    return loading_time("highspy") + 2e-3 + 5e-7 * entries + 1e-9 * rows * entries
+    return loading_time("scipy.optimize") + 4e-3 + 5e-7 * entries + 5e-10 * rows * entries
 
 
-class Simplex:
-    """One run of HiGHS on a Program that it does not refuse."""
+class Rows:
+    """The constraints of one kind, stacked: matrix x = side, or matrix x <= side."""
 
-    def __init__(self, program: Program, settings: Settings) -> None:
-        import highspy
+    def __init__(self, program: Program, kind: str) -> None:
+        self.constraints = [constraint for constraint in program.constraints if constraint.kind == kind]
+        parts = [constraint.affine.matrix.sparse() for constraint in self.constraints]
+        side = -np.concatenate([np.zeros(0), *(constraint.affine.offset for constraint in self.constraints)])
+        self.is_finite = np.isfinite(side)
+        parts = parts or [scipy.sparse.csr_array((0, program.size))]
+        matrix = parts[0] if len(parts) == 1 else scipy.sparse.vstack(parts, format="csr")
+        self.matrix, self.side = matrix if self.is_finite.all() else matrix[self.is_finite], side[self.is_finite]
 
-        self.program, self.highs = program, highspy.Highs()
-        self.scale = np.abs(program.linear).max() or 1.0
+    def multipliers(self, marginals: Array) -> dict[Constraint, Array]:
+        full = np.zeros(len(self.is_finite))
+        full[self.is_finite] = -marginals
+        return dict(zip(self.constraints, np.split(full, np.cumsum([c.rows for c in self.constraints]))))
+
+
+class Linear:
+    def __init__(self, program: Program, run: Run) -> None:
+        self.program, self.run = program, run
+        self.equal, self.below = Rows(program, "equality"), Rows(program, "inequality")
+
+    def _solve(
+        self, cost: Array, equal: tuple[Any, Array], below: tuple[Any, Array], lower: Array, upper: Array
+    ) -> Any:
+        from scipy.optimize import linprog
+
+        self.run.check_clock()
+        settings = self.run.settings
         tol = max(settings.tol / 10, TIGHTEST_TOL)
-        options = {
-            "output_flag": False,
-            "primal_feasibility_tolerance": tol,
-            "dual_feasibility_tolerance": tol,
-            "simplex_dual_edge_weight_strategy": DEVEX,
-            "simplex_iteration_limit": ROUTED_PIVOTS
-            if settings.routed
-            else min(settings.max_iter or MOST_PIVOTS, MOST_PIVOTS),
-            "time_limit": max(settings.seconds_left, 0.0),
-        }
-        for name, value in options.items():
-            self.highs.setOptionValue(name, value)
-        if self._pass_program() != highspy.HighsStatus.kError:
-            self.highs.run()
-        self.status: str = self.highs.getModelStatus().name.removeprefix("k")
+        options: dict[str, Any] = {"primal_feasibility_tolerance": tol, "dual_feasibility_tolerance": tol}
+        options["simplex_dual_edge_weight_strategy"] = "devex"
+        options["maxiter"] = ROUTED_PIVOTS if settings.routed else settings.max_iter or np.iinfo(np.int32).max
+        options["time_limit"] = max(settings.deadline - time.perf_counter(), 0.0)
+        scaled = cost / (np.abs(cost).max() or 1.0)
+        return linprog(scaled, *below, *equal, np.column_stack([lower, upper]), method="highs-ds", options=options)
 
-    def _pass_program(self) -> Any:
-        program, constraints = self.program, self.program.constraints
-        parts = [constraint.affine.matrix.sparse() for constraint in constraints]
-        matrix = scipy.sparse.vstack(parts or [scipy.sparse.csr_array((0, program.size))], format="csr")
-        matrix.sum_duplicates()
-        upper = -np.concatenate([np.zeros(0), *(constraint.affine.offset for constraint in constraints)])
-        is_equality = np.repeat([c.kind == "equality" for c in constraints], [c.rows for c in constraints] or 0)
-        return self.highs.passModel(
-            *(program.size, len(upper), matrix.nnz, BY_ROWS, MINIMISE, 0.0, program.linear / self.scale),
-            *(program.lower, program.upper, np.where(is_equality, upper, -np.inf), upper),
-            *(matrix.indptr, matrix.indices, matrix.data, np.zeros(program.size, np.int32)),
+    def candidate(self, result: Any, scale: float) -> Candidate:
+        multipliers = self.equal.multipliers(scale * result.eqlin.marginals)
+        multipliers |= self.below.multipliers(scale * result.ineqlin.marginals)
+        return Candidate(result.x[: self.program.size], multipliers)
+
+    def optimum(self) -> Any:
+        program, equal, below = self.program, self.equal, self.below
+        rows = (equal.matrix, equal.side), (below.matrix, below.side)
+        return self._solve(program.linear, *rows, program.lower, program.upper)
+
+    def proves_infeasible(self) -> bool:
+        """The multipliers of the least total violation are a ray."""
+        program, equal, below = self.program, self.equal, self.below
+        count, extra = len(equal.side), 2 * len(equal.side) + len(below.side)
+        slack = scipy.sparse.eye_array(extra, format="csr")
+        result = self._solve(
+            np.concatenate([np.zeros(program.size), np.ones(extra)]),
+            (scipy.sparse.hstack([equal.matrix, slack[:count] - slack[count : 2 * count]]), equal.side),
+            (scipy.sparse.hstack([below.matrix, -slack[2 * count :]]), below.side),
+            np.concatenate([program.lower, np.zeros(extra)]),
+            np.concatenate([program.upper, np.full(extra, np.inf)]),
         )
+        return result.status == SOLVED and self.run.judge.infeasible(self.candidate(result, 1.0))
 
-    def _candidate(self, x: Array, duals: Array) -> Candidate:
-        constraints = self.program.constraints
-        return Candidate(x, dict(zip(constraints, np.split(-duals, np.cumsum([c.rows for c in constraints])))))
-
-    def vertex(self) -> Candidate:
-        solution = self.highs.getSolution()
-        return self._candidate(np.array(solution.col_value), self.scale * np.array(solution.row_dual))
-
-    def conflict(self) -> Candidate | None:
-        """A ray of infeasibility. It comes from a basis, so its rows conflict only all together."""
-        _, is_found, ray = self.highs.getDualRay() if "Infeasible" in self.status else (None, False, None)
-        return self._candidate(np.zeros(self.program.size), ray) if is_found else None
-
-    def descent(self) -> Array | None:
-        _, is_found, ray = self.highs.getPrimalRay() if "Unbounded" in self.status else (None, False, None)
-        return ray if is_found else None
+    def proves_unbounded(self) -> bool:
+        """The best direction in the unit box."""
+        program, rows = self.program, [(part.matrix, 0 * part.side) for part in (self.equal, self.below)]
+        result = self._solve(
+            program.linear, rows[0], rows[1], -1.0 * np.isinf(program.lower), 1.0 * np.isinf(program.upper)
+        )
+        return result.status == SOLVED and self.run.judge.unbounded(result.x)
 
 
 def solve(program: Program, run: Run) -> str | None:
-    run.check_clock()
-    simplex = Simplex(program, run.settings)
-    if simplex.status == "Optimal":
-        vertex = simplex.vertex()
-        error = run.judge.optimal(vertex)
-        run.record(vertex.x, program.objective(vertex.x), error, 1.0)
+    linear = Linear(program, run)
+    result = linear.optimum()
+    if result.status == SOLVED:
+        candidate = linear.candidate(result, np.abs(program.linear).max())
+        error = run.judge.optimal(candidate)
+        run.record(candidate.x, program.objective(candidate.x), error, 1.0)
         return None if error <= run.settings.tol else "its vertex is not accurate enough"
     run.check_clock()
-    if simplex.status == "IterationLimit":
+    if result.status == AT_LIMIT:
         return "it reached its limit on iterations"
-    if (ray := simplex.conflict()) and run.judge.infeasible(ray):
-        return None
-    if (direction := simplex.descent()) is not None and run.judge.unbounded(direction):
+    # The interior-point method, which follows a routed solve, finds rays sooner.
+    if not run.settings.routed and (linear.proves_infeasible() or linear.proves_unbounded()):
         return None
     return "it found neither an optimum nor a ray"

@@ -1,19 +1,18 @@
 """Thinning a ray of infeasibility to rows that conflict only all together.
 
-An interior-point ray uses every row that it can. The simplex method's uses an irreducible set of them,
+An interior-point ray uses every row that it can. A vertex of the set of rays uses an irreducible set of them,
 which is what a reader wants named.
 """
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse
 
-from karush.backends.highs import Simplex
+from karush.backends.highs import Rows
 from karush.backends.program import Candidate, Program
-from karush.backends.run import Settings
 
 MOST_ENTRIES = 1_000_000
 
@@ -23,5 +22,19 @@ def thinnest_ray(program: Program, seconds: float) -> Candidate | None:
     linear = tuple(c for c in program.constraints if not c.terms and c.kind != "semidefinite")
     if not 0 < sum(constraint.affine.matrix.entries for constraint in linear) <= MOST_ENTRIES:
         return None
-    bare = replace(program, linear=np.zeros(program.size), quadratics=(), terms=(), constraints=linear)
-    return Simplex(bare, Settings(deadline=time.perf_counter() + seconds)).conflict()
+    from scipy.optimize import linprog
+
+    equal, below = (Rows(replace(program, constraints=linear), kind) for kind in ("equality", "inequality"))
+    identity = scipy.sparse.eye_array(program.size, format="csr")
+    has_lower, has_upper = np.isfinite(program.lower), np.isfinite(program.upper)
+    rows = [below.matrix, equal.matrix, -equal.matrix, -identity[has_lower], identity[has_upper]]
+    sides = [below.side, equal.side, -equal.side, -program.lower[has_lower], program.upper[has_upper]]
+    matrix = scipy.sparse.vstack(rows, format="csr")
+    combined = scipy.sparse.vstack([matrix.T, -np.concatenate(sides)[None, :]])
+    target = np.append(np.zeros(program.size), 1.0)
+    sizes = abs(matrix).sum(axis=1)
+    result = linprog(sizes, A_eq=combined, b_eq=target, method="highs-ds", options={"time_limit": seconds})
+    if not result.success:
+        return None
+    on_below, forwards, backwards, _ = np.split(result.x, np.cumsum([len(side) for side in sides[:3]]))
+    return Candidate(np.zeros(program.size), below.multipliers(-on_below) | equal.multipliers(backwards - forwards))
