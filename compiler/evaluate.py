@@ -21,6 +21,11 @@ def _compiled(template: str, count: int) -> Callable[..., Any]:
     return eval(f"lambda {', '.join(names)}: {template.format(*names)}", dict(vars(runtime)))
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it is dense and in memory."""
+    return isinstance(value, (np.ndarray, float))
+
+
 def takes_sparse(node: Node, values: list[Any]) -> bool:
     if isinstance(node, Add):
         return all(map(scipy.sparse.issparse, values))
@@ -29,7 +34,7 @@ def takes_sparse(node: Node, values: list[Any]) -> bool:
 
 def apply(node: Node, values: list[Any]) -> Any:
     """The node's own operation on given values of its arguments."""
-    if any(arg.rank == 2 for arg in node.args) and not takes_sparse(node, values):
+    if not all(map(is_plain, values)) and any(arg.rank == 2 for arg in node.args) and not takes_sparse(node, values):
         values = [runtime.dense(value) for value in values]
     if hasattr(node, "value_at"):  # it has no formula
         return node.value_at(*values)
@@ -39,9 +44,9 @@ def apply(node: Node, values: list[Any]) -> Any:
         raise ShapeError(f"In {quoted(node)}, {error}.", node.span, "Indices are whole numbers from 1.") from None
     except np.linalg.LinAlgError as error:
         raise DataError(f"{quoted(node)} has no value for this data: {str(error).lower()}.", node.span) from None
-    if node.rank < 2 and is_lazy(result):
-        return result.compute()
-    return result if node.rank == 2 else runtime.dense(result)
+    if is_plain(result) or node.rank == 2:
+        return result
+    return result.compute() if is_lazy(result) else runtime.dense(result)
 
 
 class Unchanged(dict[Node, bool]):
@@ -66,12 +71,12 @@ class Evaluator:
         if isinstance(node, Symbol):
             return self.values[node.label]
         if isinstance(node, Number):
-            return np.float64(node.value)
+            return np.float64(node.rounded)
         if isinstance(node, Size):
             return np.float64(size_value(node.dim, self.values))
-        if node not in self._known:
-            self._known[node] = self.applied(node, [self(arg) for arg in node.args])
-        return self._known[node]
+        if (value := self._known.get(node)) is None:
+            value = self._known[node] = self.applied(node, [self(arg) for arg in node.args])
+        return value
 
     def inherit(self, earlier: "Evaluator", kept: Unchanged) -> None:
         """Take over what was worked out from the kept parameters alone, at the same sizes."""
@@ -81,4 +86,7 @@ class Evaluator:
         return apply(node, values)
 
     def shape(self, node: Node) -> tuple[int, ...]:
-        return tuple(size_value(dim, self.values) for dim in node.shape)
+        shape: tuple[int, ...] = ()
+        for dim in node.shape:
+            shape += (size_value(dim, self.values),)
+        return shape

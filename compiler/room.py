@@ -9,7 +9,7 @@ import scipy.sparse
 
 from karush.backends.memory import require_memory
 from karush.backends.operators.distributed import is_lazy
-from karush.compiler.evaluate import Evaluator, takes_sparse
+from karush.compiler.evaluate import Evaluator, is_plain, takes_sparse
 from karush.dsl.algebra import Transpose, quoted
 from karush.dsl.arrays import Block, Diag, Eye, Zeros
 from karush.dsl.constants import KernelMatrix
@@ -18,6 +18,7 @@ from karush.errors import ParseError, ShapeError
 
 # Bytes for each entry: a constant and a temporary; or what lowering and the lightest back end keep of an unknown.
 CONSTANT_BYTES, VARYING_BYTES = 16, 96
+_UNSTORED = Eye | Zeros | Diag | Block | Transpose
 _HINT = "Check the sizes, or spell it without the large array, as `x + sum(x)` does for `(eye(n) + 1) x`."
 
 
@@ -33,13 +34,14 @@ class CarefulEvaluator(Evaluator):
     """Sees that each dense array fits before it is made."""
 
     def applied(self, node: Node, values: list[Any]) -> Any:
-        if not any(map(is_lazy, values)):
-            keeps_sparse = takes_sparse(node, values)
-            sparse = [arg for arg, value in zip(node.args, values) if scipy.sparse.issparse(value)]
+        stored = [(arg, value) for arg, value in zip(node.args, values) if not is_plain(value)]
+        if (stored or node.shape) and not any(is_lazy(value) for _, value in stored):
+            sparse = [arg for arg, value in stored if scipy.sparse.issparse(value)]
+            keeps_sparse = sparse and takes_sparse(node, values)
             for arg in () if keeps_sparse else sparse:
                 require_room(node if node.shape == arg.shape else arg, self.shape(arg))
-            stays_sparse = sparse and keeps_sparse and not isinstance(node, KernelMatrix)
-            if node.shape and not (stays_sparse or isinstance(node, Eye | Zeros | Diag | Block | Transpose)):
+            stays_sparse = keeps_sparse and not isinstance(node, KernelMatrix)
+            if node.shape and not (stays_sparse or isinstance(node, _UNSTORED)):
                 require_room(node, self.shape(node))
         return super().applied(node, values)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
@@ -82,8 +82,7 @@ class Node(sympy.Basic):
     def _hashable_content(self) -> tuple[Any, ...]:
         return (*self.args, *self.options.values())
 
-    def __hash__(self) -> int:
-        return super().__hash__()
+    __hash__ = sympy.Basic.__hash__
 
     def __eq__(self, other: object) -> bool:
         if self is other:
@@ -200,6 +199,10 @@ class Number(Leaf):
     @property
     def value(self) -> Fraction | float:
         return self.options["value"]
+
+    @cached_property
+    def rounded(self) -> float:
+        return float(self.value)
 
 
 class Size(Leaf):
