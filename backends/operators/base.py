@@ -31,7 +31,7 @@ def scale_rows(scale: float | Array, array: Any) -> Any:
     return array * scale.reshape(-1, 1)
 
 
-def _is_one(scale: float | Array) -> bool:
+def is_one(scale: float | Array) -> bool:
     return not isinstance(scale, np.ndarray) and scale == 1
 
 
@@ -120,11 +120,13 @@ class Matrix(Operator):
         self.array, self.shape = array, array.shape
         self.is_sparse = not isinstance(array, np.ndarray)
         self._transposed: Matrix | None = None
-        self._is_large = array.size > max(CHUNK_ENTRIES, REMEMBERED_DEPTH * sum(self.shape))
+        self._is_large = array.size > CHUNK_ENTRIES and array.size > REMEMBERED_DEPTH * sum(self.shape)
         self._products: dict[bool, tuple[Array, Array]] = {}
         self._side = False
 
     def __matmul__(self, v: Array) -> Array:
+        if v.ndim == 1 and not (self._is_large or self.is_sparse):
+            return self.array.dot(v)
         if not self._is_large or v.ndim != 1 or v.dtype != np.float64:
             return self.array @ v
         last = self._products.get(self._side)
@@ -252,7 +254,7 @@ class Scaled(Operator):
 
     def __init__(self, left: float | Array, inner: Operator, right: float | Array = 1.0) -> None:
         self.left, self.inner, self.right, self.shape = left, inner, right, inner.shape
-        self._has_left, self._has_right = not _is_one(left), not _is_one(right)
+        self._has_left, self._has_right = not is_one(left), not is_one(right)
         self._transposed: Scaled | None = None
 
     def __matmul__(self, v: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from math import isfinite
 from typing import Any, Literal
 
 import numpy as np
@@ -22,7 +23,7 @@ from karush.dsl.nodes import Node
 from karush.dsl.problem import Constraint, Problem
 from karush.dsl.properties import Facts
 from karush.errors import ConvexityError, DataError
-from karush.function import Array
+from karush.function import Array, filled
 
 Kind = Literal["equality", "inequality", "semidefinite"]
 # A weight this far below zero, beside the largest, is rounding.
@@ -70,14 +71,14 @@ class Assembly:
         for source, weight in [*weighted, *((s, _row(part)) for s, part in tilt.parts.items())]:
             if source in self.places:
                 linear[self.places[source]] += weight
-        if not np.isfinite(constant):
+        if not isfinite(constant):
             raise DataError("The objective is not finite for this data.", self.problem.objective.span)
         quadratics = tuple(
             numeric.Quadratic(s.form if weight[0] == 1 else scaled(float(weight[0]), s.form), self._affine(s.argument))
             for s, weight in weighted
             if isinstance(s, Bowl) and weight[0]
         )
-        low, high = np.full(self.size, -np.inf), np.full(self.size, np.inf)
+        low, high = filled(self.size, -np.inf), filled(self.size, np.inf)
         placements = [self._place(draft, low, high) for draft in drafts]
         self._check_bounds(placements, low, high)
         definitions = (numeric.Constraint(kind, self._affine(form)) for kind, form in self.lowering.definitions)
@@ -97,7 +98,7 @@ class Assembly:
 
     def _weighed(self, bend: Bend, weight: Array) -> tuple[Bend, Array] | None:
         """The bend without its groups of weight zero. Their domain stays part of the problem."""
-        if weight.min() > 0:
+        if np.count_nonzero(weight > 0) == len(weight):
             return bend, weight
         _require_nonnegative(bend, weight)
         self._keep_domain(bend)
@@ -137,7 +138,7 @@ class Assembly:
             for source in form.parts:
                 if isinstance(source, Bend):
                     self._keep_domain(source)
-            placement = replace(placement, rows=np.flatnonzero(~idle))
+            placement = placement._replace(rows=np.flatnonzero(~idle))
             form = form.picked(placement.rows)  # type: ignore[arg-type]
         bends, rest = [], {}
         for source, part in form.parts.items():
@@ -149,7 +150,8 @@ class Assembly:
         return Draft(placement, kind, lowering.affine(Form(rest, form.offset)), bends)
 
     def _affine(self, form: Form) -> numeric.Affine:
-        parts = sorted(((self.places[source], part) for source, part in form.parts.items()), key=lambda p: p[0].start)
+        parts = [(self.places[source], part) for source, part in form.parts.items()]
+        parts.sort(key=lambda placed: placed[0].start)
         return numeric.Affine(Blocks((form.size, self.size), parts), form.offset)
 
     def _term(self, bend: Bend, weight: Array) -> numeric.Term:
@@ -176,15 +178,15 @@ class Assembly:
         if single is None:
             terms = tuple(self._term(*bend) for bend in draft.bends)
             constraint = numeric.Constraint(draft.kind, self._affine(form), terms, placement.written.label)
-            return replace(placement, constraint=constraint)
+            return placement._replace(constraint=constraint)
         entries, coefficients = single[0] + self.places[next(iter(form.parts))].start, single[1]
         limits = -form.offset / coefficients + 0.0
         np.maximum.at(low, entries, np.where(coefficients < 0, limits, -np.inf))
         np.minimum.at(high, entries, np.where(coefficients > 0, limits, np.inf))
-        return replace(placement, entries=entries, coefficients=coefficients, limits=limits)
+        return placement._replace(entries=entries, coefficients=coefficients, limits=limits)
 
     def _check_bounds(self, placements: list[Placement], low: Array, high: Array) -> None:
-        if not (low > high).any():
+        if not placements or not np.count_nonzero(low > high):
             return
         crossed = low - high > CONSTANT_ROUNDING * (np.abs(low) + np.abs(high))
         for placement in placements:
@@ -198,6 +200,8 @@ class Assembly:
 
 
 def _row(operator: Operator) -> Array:
+    if isinstance(operator, Matrix) and not operator.is_sparse:
+        return operator.array[0].astype(float)
     return operator.T @ np.ones(1)
 
 
@@ -226,13 +230,13 @@ def _idle_rows(form: Form) -> Array | None:
     idle = ~np.isfinite(form.offset)
     if not any(_has_full_rows(part) for part in form.parts.values()):
         idle |= sum((part.magnitude(np.ones(part.shape[1])) for part in form.parts.values()), np.zeros(form.size)) == 0
-    return idle if idle.any() or not form.size else None
+    return idle if np.count_nonzero(idle) or not form.size else None
 
 
 def _has_full_rows(part: Operator) -> bool:
     """A cheap sign that no row is zero."""
     if isinstance(part, Diagonal):
-        return bool(part.values.all())
+        return np.count_nonzero(part.values) == len(part.values)
     if isinstance(part, Scaled):
         return bool(np.all(part.left) and np.all(part.right)) and _has_full_rows(part.inner)
     return isinstance(part, Matrix) and isinstance(part.array, np.ndarray) and bool(part.array[:, 0].all())

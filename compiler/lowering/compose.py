@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from karush.backends.operators import Diagonal, Kronecker, Matrix, Operator, Product, Scaled, Total, to_dense
-from karush.function import Array
+from karush.backends.operators.base import is_one
+from karush.function import Array, filled
 
 # A product is multiplied out if the result is at most this many times the size of its factors, or is tiny.
 GROWTH = 3
@@ -15,7 +16,7 @@ TINY = 10_000
 
 class Identity(Diagonal):
     def __init__(self, size: int) -> None:
-        super().__init__(np.ones(size))
+        super().__init__(filled(size, 1.0))
 
 
 def selection(positions: Array, columns: int) -> Operator:
@@ -28,12 +29,12 @@ def selection(positions: Array, columns: int) -> Operator:
 
 
 def ones(rows: int, columns: int) -> Operator:
-    return Identity(1) if rows == columns == 1 else Matrix(np.ones((rows, columns)))
+    return Identity(1) if rows == columns == 1 else Matrix(filled((rows, columns), 1.0))
 
 
 def scaled(left: float | Array, operator: Operator, right: float | Array = 1.0) -> Operator:
     if isinstance(operator, Diagonal):
-        return Diagonal(left * operator.values * right)
+        return Diagonal(left * operator.values if is_one(right) else left * operator.values * right)
     if isinstance(operator, Scaled):
         return Scaled(left * operator.left, operator.inner, operator.right * right)
     if isinstance(operator, Matrix) and not operator.is_sparse and 1 in operator.shape:

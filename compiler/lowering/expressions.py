@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import isfinite, prod
 from typing import Any, Literal
 
 import numpy as np
@@ -36,6 +37,13 @@ def triangle_positions(order: int) -> Any:
     return (high * (high + 1) // 2 + low).ravel()
 
 
+def _uniform(setting: Any) -> float | None:
+    """The value of a setting that is the same for every entry."""
+    if isinstance(setting, float):
+        return setting
+    return float(setting.flat[0]) if setting.size and (setting == setting.flat[0]).all() else None
+
+
 def _inside(form: Form, kind: type[Function]) -> Form | None:
     """z, where the form is f(z) plus a constant for a positively homogeneous f of this kind."""
     if len(form.parts) != 1:
@@ -57,9 +65,9 @@ class Lowering:
         self._squares: dict[Bowl, Form] = {}
         self._in_polynomial = False
         for declared in problem.variables:
-            shape, size = evaluate.shape(declared.symbol), self.constants.size(declared.symbol)
+            shape = evaluate.shape(declared.symbol)
             require_room(declared.symbol, shape)
-            form = Form.of(self._block(shape[0] * (shape[0] + 1) // 2 if declared.structure else size))
+            form = Form.of(self._block(shape[0] * (shape[0] + 1) // 2 if declared.structure else prod(shape)))
             self.variables[declared.symbol.label] = (
                 form.picked(triangle_positions(shape[0])) if declared.structure else form
             )
@@ -81,10 +89,11 @@ class Lowering:
         if isinstance(node, Symbol) and node.variables:
             return self.variables[node.label]
         key = (node, self._in_polynomial)
-        if key not in self._forms:
-            require_room(node, self.evaluate.shape(node))
-            self._forms[key] = self._lower(node)
-        return self._forms[key]
+        if (form := self._forms.get(key)) is None:
+            if node.shape:
+                require_room(node, self.evaluate.shape(node))
+            form = self._forms[key] = self._lower(node)
+        return form
 
     def _lower(self, node: Node) -> Form:
         if node.is_constant:
@@ -100,7 +109,7 @@ class Lowering:
         if isinstance(node, Cumsum) and self.constants.size(node) > LONGEST_TRIANGLE and not self._in_polynomial:
             return self._running_sums(self(node.args[0]))
         if isinstance(node, Linear):
-            return lower_linear(node, [self(operand) for operand in node.operands], self.constants)
+            return lower_linear(node, list(map(self, node.operands)), self.constants)
         if isinstance(node, Bilinear | Div) and node.args[1].is_constant:
             return lower_product(node, 0, self(node.args[0]), self.constants)
         if isinstance(node, Bilinear) and node.args[0].is_constant:
@@ -149,13 +158,14 @@ class Lowering:
         return Form.of(pairs).mapped(summation((len(i) // inner, inner), "rows"))
 
     def _atom(self, atom: Atom) -> Form:
-        settings = [self._setting(node) for node in atom.settings]
-        operands, size = [self(operand) for operand in atom.operands], self.constants.size(atom)
-        if isinstance(atom, Power) and np.all(settings[0] == 1):
+        settings = list(map(self._setting, atom.settings))
+        operands, size = list(map(self, atom.operands)), self.constants.size(atom)
+        power = _uniform(settings[0]) if isinstance(atom, Power) else None
+        if power == 1:
             return operands[0]
-        if isinstance(atom, Power) and self._in_polynomial and np.all(settings[0] == 2):
+        if power == 2 and self._in_polynomial:
             return Form.of(Pairs(size, operands[0], operands[0]))
-        if isinstance(atom, Power) and np.all(settings[0] == 2) and not operands[0].offset.any():
+        if power == 2 and not np.count_nonzero(operands[0].offset):
             for inner, fused in ((Hinge, SQUARED_HINGE), (Absolute, SQUARE)):
                 if (argument := _inside(operands[0], inner)) is not None:
                     return self._bend(fused, argument, size, atom)
@@ -197,7 +207,7 @@ class Lowering:
         return arranged(operands, layout.ravel())
 
     def _bend(self, function: Function, argument: Form, groups: int, node: Node) -> Form:
-        if not np.isfinite(argument.offset.sum()):
+        if not isfinite(np.add.reduce(argument.offset)):
             raise DataError(f"The argument of {quoted(node)} is not finite for this data.", node.span)
         return Form.of(Bend(groups, function, self.affine(argument), node))
 

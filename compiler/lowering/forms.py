@@ -63,7 +63,7 @@ class Form:
     def mapped(self, operator: Operator) -> Form:
         if isinstance(operator, Identity):
             return self
-        offset = operator @ self.offset if self.offset.any() else np.zeros(operator.shape[0])
+        offset = operator @ self.offset if np.count_nonzero(self.offset) else np.zeros(operator.shape[0])
         return Form({source: compose(operator, part) for source, part in self.parts.items()}, offset)
 
     def times(self, scale: float | Array) -> Form:

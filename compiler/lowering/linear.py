@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
-from math import prod
+from functools import partial, reduce
+from math import isfinite, prod
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,8 @@ class Constants:
 
     def flat(self, node: Node) -> Any:
         """Infinity is let through, as it may be an absent bound."""
-        value = np.ravel(to_dense(self._in_memory(node)))
-        if not isinstance(node, Symbol) and np.isnan(value).any():
+        value = np.asarray(to_dense(self._in_memory(node))).ravel()
+        if not isinstance(node, Symbol) and np.count_nonzero(np.isnan(value)):
             raise DataError(f"{quoted(node)} has no value for this data.", node.span)
         return value
 
@@ -60,7 +61,7 @@ class Constants:
         return self._finite(node, value)
 
     def _finite(self, node: Node, value: Any) -> Any:
-        if not isinstance(node, Symbol) and not np.isfinite(value.sum()):
+        if not isinstance(node, Symbol) and not isfinite(value if isinstance(value, float) else value.sum()):
             raise DataError(f"{quoted(node)} is not finite for this data.", node.span)
         return value
 
@@ -114,7 +115,7 @@ def lower_linear(node: Node, forms: list[Form], constants: Constants) -> Form:
     match node:
         case Add():
             size = constants.size(node)
-            return sum((other.broadcast(size) for other in forms[1:]), form.broadcast(size))
+            return reduce(add, [summand.broadcast(size) for summand in forms])
         case Neg():
             return -form
         case Sum():
@@ -161,7 +162,7 @@ def lower_product(node: Node, index: int, form: Form, constants: Constants) -> F
             return form.broadcast(constants.size(node)).times(constants.coefficient(other))
         case Div():
             divisor = constants.coefficient(other)
-            if not np.all(divisor):
+            if np.count_nonzero(divisor) < divisor.size:
                 raise DataError(f"{quoted(node)} divides by zero for this data.", other.span or node.span)
             return form.broadcast(constants.size(node)).times(1 / divisor)
         case Dot():

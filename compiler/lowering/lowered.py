@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,7 @@ from karush.dsl.problem import Constraint
 from karush.function import Array
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     """Where the rows of one of the model's constraints went. Rows that always hold went nowhere."""
 
     written: Constraint

@@ -17,6 +17,13 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 
+def filled(shape: int | tuple[int, ...], value: float) -> Array:
+    """As np.full, at half its fixed cost, which counts in the solve of a small model."""
+    array = np.empty(shape)
+    array.fill(value)
+    return array
+
+
 class Piecewise(NamedTuple):
     """f(z) = max of u z - softness u^2 / 2 over lower <= u <= upper, entry by entry.
 
