@@ -50,7 +50,7 @@ def assess(
             if fall < high - low and (here < centre if up > down else here > centre):
                 room = min(room, abs(here - centre))
             size = abs(table[LINEAR, j]) + max(high, -low) + table[RADIUS, j] + table[RIDGE, j] * abs(here)
-            size += abs(gradient[j] - table[LINEAR, j] - table[RIDGE, j] * here) if size > 0 else 0.0
+            size += min(size, abs(gradient[j] - table[LINEAR, j] - table[RIDGE, j] * here))
             relative = fall / (size if size > 0 else spread[j])
             if relative <= tol or room == np.inf:
                 error, room = max(error, relative), min(room, abs(here))

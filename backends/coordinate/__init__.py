@@ -6,6 +6,7 @@ which is met by the method of multipliers.
 
 from __future__ import annotations
 
+from functools import partial
 from math import log10, sqrt
 from typing import Any
 
@@ -91,5 +92,5 @@ def solve(program: Program, run: Run) -> str | None:
     from karush.backends.coordinate.descent import descend
 
     if _direct_refusal(program) and (dual := to_dual(program)) is not None:
-        return dual.solve(descend, run)
+        return dual.solve(partial(descend, is_dual=True), run)
     return descend_together(program, run) if split_of(program).rough else descend(program, run)

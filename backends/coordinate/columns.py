@@ -192,10 +192,9 @@ def _pack(layout: Layout, limits: Array, values: Array, rows: Array) -> None:
 
 
 @loop
-def rescale(data: Array, indices: Array, limits: Array, by_column: Array, by_row: Array) -> None:
-    for j in range(len(by_column)):
-        for k in range(np.uint64(limits[j]), np.uint64(limits[j + 1])):
-            data[k] *= by_column[j] * by_row[np.uint64(indices[k])]
+def scale_entries(data: Array, indices: Array, by_row: Array) -> None:
+    for k in range(len(data)):
+        data[k] *= by_row[indices[k]]
 
 
 @njit(cache=True)

@@ -28,6 +28,8 @@ STIFFNESS = 0.3
 LARGEST_DOWNDATE = 1 << 24
 # A working set is settled if few want to join it, beside those that are free. A warm start foretells it better.
 SETTLED_SHARE, WARM_SHARE = 0.01, 0.5
+# If as few as this want to join, those outside it are not checked again until the end.
+QUIET_SHARE = 0.05
 # The time for an unsettled working set, in checks of all the variables.
 CHECKS_ALLOWED = 3
 # The sum of |entry slope| down a column, as a share of the product of their lengths.
@@ -39,8 +41,8 @@ LEAST_DAMPING = 1e-12
 
 
 class Descent:
-    def __init__(self, program: Program, run: Run) -> None:
-        self.run, self.split = run, split_of(program)
+    def __init__(self, program: Program, run: Run, is_dual: bool) -> None:
+        self.run, self.split, self.is_dual = run, split_of(program), is_dual
         self.table, self.group = self.split.table, self.split.group
         self.x = starting_point(program, run.start)
         self.losses = losses_of(self.split)
@@ -59,6 +61,7 @@ class Descent:
         first = max(FIRST_NEWCOMERS, min(4 * FIRST_NEWCOMERS, program.size // layers // 16, self.store.span // 4))
         self.newcomers = program.size if is_boxed and len(self.stored) == len(self.losses) else layers * first
         self.damping, self.pace = LEAST_DAMPING, Pace()
+        self.watched: Array | None = None  # where set, the next check looks at these variables alone
         self.check_time = 6 * CALL + sum(loss.matrix.work for loss in self.losses) * ENTRY
 
     def _stiffness(self, row: Constraint) -> float:
@@ -70,26 +73,27 @@ class Descent:
 
     def measure(self, tol: float) -> tuple[float, float]:
         """Update the gradient and the urgencies. Returns the relative error and the duality gap."""
-        self.gradient = self.table[LINEAR] + self.table[RIDGE] * self.x
-        strength, others = 0.0, np.zeros(())
-        for loss in self.losses:
-            slope = loss.slope()
-            force = loss.matrix.T @ slope
+        slopes = [loss.slope() for loss in self.stored]
+        if self.watched is None:
+            self.force = sum((loss.matrix.T @ slope for loss, slope in zip(self.stored, slopes)), np.zeros(len(self.x)))
+        else:
+            self.force[self.watched] = self.store.transposed_times(self.watched, np.concatenate(slopes))
+        self.gradient = self.table[LINEAR] + self.table[RIDGE] * self.x + self.force
+        spread = TYPICAL_OVERLAP * np.sqrt(sum(slope @ slope for slope in slopes)) * self.store.lengths
+        for force in (loss.matrix.T @ loss.slope() for loss in self.losses if not loss.is_stored):
             self.gradient += force
-            if loss.is_stored:
-                strength += slope @ slope
-            else:
-                others = others + np.abs(force)
-        spread = TYPICAL_OVERLAP * np.sqrt(strength) * self.store.lengths + others
+            spread += np.abs(force)
+        # In the primal's gap even a small slope counts over all the room that its variable has.
         self.urgency, stationarity, gap = assess(
-            self.table, self.group, self.split.groups, self.x, self.gradient, spread, tol
+            self.table, self.group, self.split.groups, self.x, self.gradient, spread, 0.0 if self.is_dual else tol
         )
         self.inner_error = relative_error(stationarity, gap, self.value)
         for row in self.equalities:
             if row.residual:
                 stationarity = max(stationarity, abs(row.residual) / row.matrix.magnitude(np.abs(self.x))[0])
                 gap += abs(row.residual * row.slope()[0])
-        return relative_error(stationarity, gap, self.value), gap
+        error, is_partial, self.watched = relative_error(stationarity, gap, self.value), self.watched is not None, None
+        return self.measure(tol) if is_partial and error <= tol else (error, gap)
 
     def candidate(self) -> Candidate:
         multipliers = {row.constraint: row.slope() for row in self.equalities}
@@ -113,7 +117,10 @@ class Descent:
         model = self.model(self.working_set(size))
         share = model.minimise(ROUGH_SHARE, fine, np.inf if is_settled else CHECKS_ALLOWED * self.check_time, self.run)
         foreseen = error * max(share**0.5, 0.0 if self.is_quadratic else error)
-        return self.step_towards(model, may_be_last=foreseen <= tol and size >= wanting)
+        may_be_last = foreseen <= tol and size >= wanting
+        if self.stored and not may_be_last and size >= wanting and wanting - free <= QUIET_SHARE * free:
+            self.watched = model.variables
+        return self.step_towards(model, may_be_last)
 
     def working_set(self, size: int) -> Array:
         """The free variables and the most urgent others, with their groups whole and together."""
@@ -186,9 +193,9 @@ class Descent:
         return step
 
 
-def descend(program: Program, run: Run) -> str | None:
+def descend(program: Program, run: Run, is_dual: bool = False) -> str | None:
     with np.errstate(all="ignore"):
-        return _descend(Descent(program, run), run)
+        return _descend(Descent(program, run, is_dual), run)
 
 
 def _descend(descent: Descent, run: Run) -> str | None:
@@ -207,5 +214,6 @@ def _descend(descent: Descent, run: Run) -> str | None:
             break
         step = descent.advance(error, tol)
         run.record(descent.x, descent.value, error, step, gap)
+    descent.watched = None
     descent.measure(tol)
     return None if run.offer(descent.candidate()) else reason

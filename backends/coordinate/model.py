@@ -145,15 +145,16 @@ class Model:
             is_free &= (self.group < 0) | (lengths > 0)
         if not len(free := np.flatnonzero(is_free)):
             return 0.0, CALL
-        x, columns, table = self.x[free], self.columns.only(free), self.table[:, free]
-        below, above, kink = face.face_of(table, x)
-        slope = self.base[free] + self.diagonal[free] * x + self._reading(columns, free, self.state) + kink
-        norms = _Norms(table[RADIUS], self.group[free], x) if self.has_groups else None
-        gradient = slope if norms is None else slope + norms.gradient
+        columns = self.columns.only(free)
         iteration = 2 * columns.entries * columns.entry_time + CALL / 2
         price = self._direct_price(free, max(CONJUGATE_STEPS * iteration, self.pace.spent))
         if (least := price if price < np.inf else CONJUGATE_STEPS * iteration * CONJUGATE_WAIT) > limit:
             return 0.0, least
+        x, table = self.x[free], self.table[:, free]
+        below, above, kink = face.face_of(table, x)
+        slope = self.base[free] + self.diagonal[free] * x + self._reading(columns, free, self.state) + kink
+        norms = _Norms(table[RADIUS], self.group[free], x) if self.has_groups else None
+        gradient = slope if norms is None else slope + norms.gradient
         if price < np.inf:
             hessian, self.pace.factoring = self._hessian(free), self._factoring_time(free)
             goal = face.descend(hessian if norms is None else norms.added_to(hessian), gradient, x, below, above, 0 * x)

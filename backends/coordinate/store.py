@@ -11,7 +11,7 @@ from karush.backends.boxed import ENTRY, FLOP
 from karush.backends.boxed.face import LARGEST_FACE
 from karush.backends.boxed.pieces import identity_of
 from karush.backends.boxed.split import diagonal_of, peel
-from karush.backends.coordinate.columns import NO_INDICES, ONE, Columns, rescale, submatrix
+from karush.backends.coordinate.columns import NO_INDICES, ONE, Columns, scale_entries, submatrix
 from karush.backends.operators import Blocks, Kronecker, Matrix, Operator, Product, Scaled, to_dense
 from karush.backends.operators.base import row_chunks
 from karush.function import Array
@@ -82,22 +82,26 @@ class Store:
         self._position = np.full(blocks[-1].stop, -1)
 
     def _borrow(self) -> bool:
-        """Read the one matrix where it lies, if that is by columns."""
+        """Read the one matrix whole: where it lies if that is by columns, and from one copy if it is sparse."""
         left, core, right = peel(self.matrices[0].parts[0][1])
-        if np.ndim(left) or not isinstance(core, Matrix):
+        if not isinstance(core, Matrix):
             return False
         array = core.array
-        if not core.is_sparse and array.flags.f_contiguous:
-            data, indices, limits = array.T.ravel(), NO_INDICES, np.arange(array.shape[1] + 1) * self.span
-        elif core.is_sparse and array.format == "csc" and array.has_canonical_format:
+        if core.is_sparse and array.format in ("csr", "csc") and array.has_canonical_format:
+            array = array.tocsc(copy=bool(np.ndim(left)))
             data, indices, limits = array.data, _unsigned(array.indices), array.indptr
+        elif not core.is_sparse and array.flags.f_contiguous and not np.ndim(left):
+            data, indices, limits = array.T.ravel(), NO_INDICES, np.arange(array.shape[1] + 1) * self.span
         else:
             return False
         # Numba would compile every loop again for another kind of array.
         if not (data.flags.carray and indices.flags.carray and data.dtype == np.float64):
             return False
+        if np.ndim(left):
+            scale_entries(data, indices, np.array(left))
         self.data, self.indices, self.filled, self.is_dense = data, indices, len(data), not core.is_sparse
-        self.places[:, 0], self.places[:, 1], self.scales[:] = limits[:-1], limits[1:], left * right
+        self.places[:, 0], self.places[:, 1] = limits[:-1], limits[1:]
+        self.scales[:] = right if np.ndim(left) else left * right
         return True
 
     @staticmethod
@@ -120,6 +124,9 @@ class Store:
     def times(self, variables: Array, amounts: Array) -> Array:
         return self.columns(variables).combine(amounts).reshape(self.layers, -1).T.ravel()
 
+    def transposed_times(self, variables: Array, vector: Array) -> Array:
+        return self.columns(variables).project(self.by_layers(vector))
+
     def columns(self, variables: Array) -> Columns:
         held = self.slot[variables] // self.layers
         if len(missing := held[self.is_missing[held]]):
@@ -139,16 +146,23 @@ class Store:
 
     def _fetch(self, block: slice, wanted: Array) -> Any:
         """These columns as the rows of a new dense or CSR array."""
-        stack = []
-        for matrix in self.matrices:
-            part = next((part for place, part in matrix.parts if place == block), None)
-            if part is None:
-                stack.append(np.zeros((len(wanted), matrix.shape[0] // self.layers)))
-            else:
-                operator = _layered(part).matrix if self.layers > 1 else part
-                stack.append(self._rows_of(operator, wanted, is_final=len(self.matrices) == 1))
-        if len(stack) <= 1:
-            return stack[0] if stack else np.zeros((len(wanted), 0))
+        parts = [next((part for place, part in matrix.parts if place == block), None) for matrix in self.matrices]
+        operators = [_layered(part).matrix if part and self.layers > 1 else part for part in parts]
+        heights = [matrix.shape[0] // self.layers for matrix in self.matrices]
+        if all(operator is None or _is_dense(peel(operator)[1]) for operator in operators):
+            rows = self._next_rows(wanted, is_whole=2 * (block.stop - block.start) > len(self.slot))
+            for operator, piece in zip(operators, np.split(rows, np.cumsum(heights, dtype=int), axis=1)):
+                if operator is None:
+                    piece[:] = 0.0
+                else:
+                    self._rows_of(operator, wanted, piece)
+            return rows
+        stack = [
+            np.zeros((len(wanted), height)) if operator is None else self._rows_of(operator, wanted)
+            for operator, height in zip(operators, heights)
+        ]
+        if len(stack) == 1:
+            return stack[0]
         if all(isinstance(rows, np.ndarray) for rows in stack):
             return np.hstack(stack)
         return scipy.sparse.hstack([scipy.sparse.csr_array(rows) for rows in stack], format="csr")
@@ -159,14 +173,13 @@ class Store:
         self.data = _with_room(self.data, self.filled, end, len(self.places) * self.span if is_whole else 0)
         return self.data[self.filled : end].reshape(len(wanted), self.span)
 
-    def _rows_of(self, operator: Operator, wanted: Array, is_final: bool = False) -> Any:
+    def _rows_of(self, operator: Operator, wanted: Array, room: Array | None = None) -> Any:
         left, core, right = peel(operator)
         if isinstance(core, Kronecker):
             outer, inner = np.divmod(wanted, core.right.shape[1])
             rows = _kronecker_rows(self._rows_of(core.left, outer), self._rows_of(core.right, inner))
         elif isinstance(core, Matrix) and not core.is_sparse:
-            is_whole = 2 * core.shape[1] > len(self.places)
-            rows = self._next_rows(wanted, is_whole) if is_final else np.empty((len(wanted), core.shape[0]))
+            rows = np.empty((len(wanted), core.shape[0])) if room is None else room
             for run in row_chunks(core.shape[0], len(wanted)):
                 rows[:, run] = core.array[run].T[wanted]
         elif isinstance(core, Matrix):
@@ -183,7 +196,8 @@ class Store:
             return rows
         rows = scipy.sparse.csr_array(rows)
         rows.sum_duplicates()
-        rescale(rows.data, rows.indices, rows.indptr, np.full(rows.shape[0], right), np.full(rows.shape[1], left))
+        rows.data *= np.repeat(right, np.diff(rows.indptr)) if np.ndim(right) else right
+        scale_entries(rows.data, _unsigned(rows.indices), np.full(rows.shape[1], left))
         return rows
 
     def _append(self, held: Array, rows: Any) -> None:
@@ -286,6 +300,10 @@ class Store:
             self._position[new] = len(self._members) + np.arange(len(new))
             self._members = np.concatenate([self._members, new])
         return submatrix(self._gram, self._position[variables])
+
+
+def _is_dense(operator: Operator) -> bool:
+    return isinstance(operator, Matrix) and not operator.is_sparse
 
 
 def _unsigned(indices: Array) -> Array:

@@ -21,6 +21,8 @@ RUNAWAY = 1e6
 # A block is hot if it gains this many times the mean. After a pass, hot blocks are repeated for a share of its work,
 # while they still gain a share of what it did.
 HOT, HOT_WORK, HOT_SHARE = 4.0, 0.5, 0.02
+# A variable is set aside if its slope would have to change by this share of the steepest that the last pass met.
+MARGIN = 0.3
 AHEAD = 2  # blocks
 # A pass starts beyond the last one's end, by a share of its move that is MOMENTUM, or k / (k + RUN_UP) after
 # k passes without a turn. There is none while the gain is SETBACK times its lowest, and such a pass can only descend.
@@ -93,7 +95,7 @@ def _is_stuck(table: Array, j: int, here: float, slope: float, margin: float) ->
 def _one_pass(
     problem: tuple[Any, ...], trial: Array, order: Array, live: int, margin: float, gains: Array, random: Array
 ) -> tuple[int, float, float, float]:
-    """Over the first `live` blocks of `order`. Returns how many stay, the gain, the steepest slope and the work."""
+    """Over the first `live` blocks of `order`. Returns how many stay, the gain, the next margin and the work."""
     layout, weights, is_gram, state, base, diagonal, curvature, table, edges, x = problem
     places, scales = layout[2], layout[3]
     for k in range(live - 1, 0, -1):
@@ -133,7 +135,7 @@ def _one_pass(
         if own > 0 or radius > 0 or margin == np.inf or not _is_stuck(table, first, x[first], slope, margin):
             order[kept] = block
             kept += 1
-    return kept, gain if gain > noise else 0.0, steepest, work
+    return kept, gain if gain > noise else 0.0, MARGIN * steepest, work
 
 
 @loop
