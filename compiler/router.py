@@ -19,7 +19,7 @@ from karush.compiler.reductions.centring import is_collinear
 from karush.compiler.reductions.distributed import is_distributed, summarise
 from karush.compiler.reductions.largest import eliminate_shared_slack
 from karush.compiler.reductions.nested import compose_nested
-from karush.compiler.reductions.squaring import square_norm
+from karush.compiler.reductions.powers import raise_norm
 from karush.errors import BackendError
 
 GENERAL = "interior-point"
@@ -137,10 +137,10 @@ class Router:
             if primal.program.size < self.program.size:
                 routes = [replace(r, seconds=BOX_STEPS * r.seconds) if r.backend == GENERAL else r for r in routes]
             routes += [self._route(name, primal, "on the dual") for name in AUTOMATIC]
-        if not self.is_distributed and (squared := self._then(square_norm)):
-            on_square = [self._route(name, squared, "on the squared norm") for name in AUTOMATIC]
-            first = min(on_square, key=_rank)
-            return [first, *sorted((route for route in routes + on_square if route is not first), key=_rank)]
+        if not self.is_distributed and (raised := self._then(raise_norm)):
+            on_power = [self._route(name, raised, "on a power of the norm") for name in AUTOMATIC]
+            first = min(on_power, key=_rank)
+            return [first, *sorted((route for route in routes + on_power if route is not first), key=_rank)]
         return sorted(routes, key=_rank)
 
     def automatic(self, plans: dict[Any, Any]) -> list[Route]:

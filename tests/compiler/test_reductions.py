@@ -59,3 +59,17 @@ def test_slacks_are_eliminated_and_come_back(name):
 def test_rays_come_back_through_a_rewrite(extra, status):
     text = f"variable w[d], s[n] >= 0\nminimize sum(s) - 99 sum(w) s.t. X w - y <= s, {extra}"
     assert karush.compile_model(text).solve(X=X, y=Y).status == status
+
+
+@pytest.mark.parametrize("p", [1.3, 2, 3, 7])
+def test_a_lone_norm_is_solved_as_its_power(p):
+    model = karush.compile_model(
+        "variable w[d]\nminimize 2 ||X w - y||_p s.t. total: sum(w) = 3", {"X": X, "y": Y, "p": p}
+    )
+    w = cp.Variable(3)
+    total = cp.sum(w) == 3
+    value = cp.Problem(cp.Minimize(2 * cp.pnorm(X @ w - Y, p)), [total]).solve("CLARABEL")
+    solution = model.solve()
+    assert "power of the norm" in str(model.explain())
+    assert solution.value == pytest.approx(value, rel=1e-6)
+    assert solution.duals["total"] == pytest.approx(total.dual_value, rel=1e-3)
