@@ -62,9 +62,11 @@ def cost(program: Program, tol: float) -> float:
     # A quadratic of low rank is flat in most directions, and so is one over a wide box; both take more passes.
     is_flat = sum(quadratic.argument.rows for quadratic in quadratics) < size / 2
     passes = (2 if is_flat else 1) * (1 if np.isfinite(program.upper - program.lower).all() else 4)
-    each = 4 * CALL + (40 * size + 20 * moved**2) * ENTRY
+    rounds = passes * max(1.0, -log10(tol)) * size / moved / 3
+    # Variables that all fit one working set are solved inside it, without coming back to Python.
+    calls = 4 * CALL * (rounds if size > moved else passes)
     updates = passes * size / moved * sum(_round_time(quadratic, moved) for quadratic in quadratics)
-    return loading_time() + 10 * CALL + updates + passes * max(1.0, -log10(tol)) * size / moved / 3 * each
+    return loading_time() + 10 * CALL + updates + calls + rounds * (40 * size + 20 * moved**2) * ENTRY
 
 
 def solve(program: Program, run: Run) -> str | None:
