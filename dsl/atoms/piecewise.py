@@ -15,7 +15,7 @@ from karush.dsl.atoms.settings import TWO, ZERO, at_least, can_divide_by, times
 from karush.dsl.nodes import Node, Number
 from karush.dsl.problem import Constraint
 from karush.dsl.properties import Facts, Monotonicity, Sign
-from karush.function import Array, Cones, Function, Hessian, Piecewise
+from karush.function import Array, Cones, Function, Hessian, Piecewise, filled
 
 
 class Kinked(Homogeneous):
@@ -30,7 +30,7 @@ class Kinked(Homogeneous):
         return self.into_dual_set(np.sign(z))
 
     def into_dual_set(self, u: Array) -> Array:
-        return np.clip(u, self.piecewise.lower, self.piecewise.upper)
+        return np.minimum(np.maximum(u, self.piecewise.lower), self.piecewise.upper)
 
     def prox(self, z: Array, step: Array) -> Array:
         return z - np.clip(z, step * self.piecewise.lower, step * self.piecewise.upper)
@@ -76,7 +76,7 @@ class Square(Function):
         return 2 * z
 
     def hessian(self, z: Array) -> Hessian:
-        return Hessian(np.full(z.shape, 2.0))
+        return Hessian(filled(z.shape, 2.0))
 
     def conjugate(self, u: Array) -> tuple[Array, Array]:
         return u, np.square(u[:, 0]) / 4
@@ -125,12 +125,12 @@ class HuberLoss(Function):
     smoothness = 2.0
 
     def __init__(self, threshold: float | Array) -> None:
-        self.threshold = np.reshape(threshold, (-1, 1)).astype(float)
+        self.threshold = np.array(threshold, float).reshape(-1, 1)
         steepest = 2 * (self.threshold[:, 0] if np.ndim(threshold) else float(threshold))
         self.piecewise = Piecewise(-steepest, steepest, 0.5)
 
     def inner(self, z: Array) -> Array:
-        return np.clip(z, -self.threshold, self.threshold)
+        return np.minimum(np.maximum(z, -self.threshold), self.threshold)
 
     def value(self, z: Array) -> Array:
         inner = self.inner(z)

@@ -289,7 +289,7 @@ class Power(Entrywise):
         return _absolute_conjugate(u if self._is_whole(facts) else atoms.Pos(u), p, weight, facts)
 
     def function(self, *settings: Any) -> tuple[Function, float]:
-        p = float(np.ravel(settings[0])[0])
+        p = np.asarray(settings[0], float).item(0)
         if p in (0, 1):
             return Line(p), 1.0
         if p > 1 and p % 1 == 0:  # an odd power is known to have a non-negative base
@@ -299,7 +299,7 @@ class Power(Entrywise):
 
 
 def checked_exponent(atom: Node, p: Any) -> float:
-    exponent = float(np.ravel(p)[0])
+    exponent = np.asarray(p, float).item(0)
     if not 1 <= exponent < inf:
         hint = "A dual in p/(p - 1) needs p > 1: for p = 1, derive it with the data given." if exponent == inf else None
         message = f"The exponent here must be finite and at least 1, and it is {exponent:g}."
