@@ -103,12 +103,15 @@ class Program:
     @property
     def all_terms(self) -> list[Term]:
         """Those of the objective, then those of the constraints."""
-        return [*self.terms, *(term for constraint in self.constraints for term in constraint.terms)]
+        terms = list(self.terms)
+        for constraint in self.constraints:
+            terms += constraint.terms
+        return terms
 
     @property
     def is_bounded(self) -> bool:
         """Whether any entry of x has a finite bound."""
-        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+        return bool(np.count_nonzero(np.isfinite(self.lower)) or np.count_nonzero(np.isfinite(self.upper)))
 
     def objective(self, x: Array) -> float:
         total = self.linear @ x + self.constant

@@ -65,7 +65,7 @@ class Smooth:
         self.affines: list[Affine] = [term.argument for term in self.terms] + [q.argument for q in self.quadratics]
 
     def at(self, x: Array) -> Point:
-        is_origin = not x.any()
+        is_origin = not np.count_nonzero(x)
         return Point(self, x, [affine.offset if is_origin else affine(x) for affine in self.affines])
 
     def inside(self, x: Array) -> tuple[Point, list[Array] | None]:
@@ -114,9 +114,9 @@ class Point:
     @cached_property
     def value(self) -> float:
         program = self.smooth.program
-        total = program.linear @ self.x + program.constant
+        total = program.linear.dot(self.x) + program.constant
         for term, z, known in self._expanded:
-            total += term.weight @ (known[0] if known else term.function.value(z))
+            total += term.weight.dot(known[0] if known else term.function.value(z))
         for z, product in zip(self.arguments[len(self.grouped) :], self.products):
             total += z @ product / 2
         return float(total) if total == total else np.inf
@@ -124,8 +124,10 @@ class Point:
     @cached_property
     def slopes(self) -> list[Array]:
         """The gradient with respect to each argument."""
-        gradients = [known[1] if known else term.function.gradient(z) for term, z, known in self._expanded]
-        return [weighted(term.weight, own).ravel() for term, own in zip(self.smooth.terms, gradients)] + self.products
+        return [
+            weighted(term.weight, known[1] if known else term.function.gradient(z)).ravel()
+            for term, z, known in self._expanded
+        ] + self.products
 
     @cached_property
     def gradient(self) -> Array:
@@ -167,6 +169,7 @@ class Line:
     def __init__(self, origin: Point, direction: Array, moves: list[Array]) -> None:
         self.origin, self.direction, self.moves = origin, direction, moves
         smooth = origin.smooth
+        self._tilt = smooth.program.linear.dot(direction)
         self._turns = [quadratic.form @ move for quadratic, move in zip(smooth.quadratics, moves[len(smooth.terms) :])]
 
     def at(self, step: float) -> Point:
@@ -182,8 +185,10 @@ class Line:
 
     def slope(self, point: Point) -> float:
         """The derivative along the line at one of its points."""
-        linear = point.smooth.program.linear @ self.direction
-        return float(linear + sum(slope @ move for slope, move in zip(point.slopes, self.moves)))
+        total = self._tilt
+        for slope, move in zip(point.slopes, self.moves):
+            total += slope.dot(move)
+        return float(total)
 
     def bend(self, point: Point) -> float:
         """The second derivative along the line at one of its points."""

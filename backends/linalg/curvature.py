@@ -109,7 +109,7 @@ def stiffness_of(hessian: Hessian, weight: Array, width: int) -> Array | Operato
 
 def _finite(diagonal: Array) -> Array:
     """An infinite curvature, as of |z|^1.5 at zero, would hold its entry still for ever."""
-    if diagonal.max(initial=0.0) < np.inf:
+    if np.count_nonzero(diagonal < np.inf) == len(diagonal):
         return diagonal
     known = np.isfinite(diagonal)
     return np.where(known, diagonal, diagonal[known].max(initial=0.0) or 1.0)

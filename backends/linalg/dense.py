@@ -13,7 +13,7 @@ from itertools import accumulate
 import numpy as np
 
 from karush.backends.linalg.curvature import Curvature
-from karush.backends.linalg.factor import saddle_solver
+from karush.backends.linalg.factor import Cholesky, Solver, saddle_solver
 from karush.backends.linalg.gram import Cache, cross, gram, sandwich
 from karush.backends.linalg.layout import Layout
 from karush.backends.operators import Operator, to_dense
@@ -52,7 +52,8 @@ class Packing:
         """The dense matrix that a diagonal and some pieces make on these blocks."""
         matrix = np.zeros((self.size, self.size))
         on_diagonal = matrix.reshape(-1)[:: self.size + 1]
-        on_diagonal += self.gather(diagonal)
+        for block in self.blocks:
+            on_diagonal[self.places[block.start]] = diagonal[block]
         for piece in pieces:
             for chunk in _without_idle_rows(piece):
                 self._add(chunk, matrix, on_diagonal, cache if chunk is piece else {})
@@ -93,6 +94,9 @@ class DenseFactors:
         self.gone = Packing(layout.eliminated)
 
     def factor(self, diagonal: Array, pieces: Sequence[Curvature], compliance: Array, shift: float) -> None:
+        if not self.kept and not self.gone.size:
+            self.reduced: Solver = Cholesky(self.core.fold(diagonal, pieces, self.cache), shift)
+            return
         kept = [pieces[position] for position in self.kept]
         rows = end_to_end([piece.matrix.shape[0] for piece in kept])
         folded = [piece for position, piece in enumerate(pieces) if position not in self.kept]

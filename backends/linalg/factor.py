@@ -18,7 +18,7 @@ SHIFT_GROWTH = 100.0
 
 def unit_scale(sizes: Array) -> Array:
     """1 / sqrt(sizes); an entry that has no size takes the largest one."""
-    if not sizes.min(initial=1.0) > 0:
+    if np.count_nonzero(sizes > 0) < len(sizes):
         sizes = np.where(sizes > 0, sizes, max(sizes.max(), 0.0) or 1.0)
     return sizes**-0.5
 

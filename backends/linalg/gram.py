@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from karush.backends.operators import Diagonal, Matrix, Operator, Scaled, Window, to_dense
-from karush.backends.operators.base import CHUNK_ENTRIES, scale_rows
+from karush.backends.operators.base import CHUNK_ENTRIES, is_one, scale_rows
 from karush.function import Array
 
 Cache = dict[Any, Any]
@@ -25,7 +25,7 @@ def gram(operator: Operator, weights: Array, cache: Cache) -> Array:
     """A' diag(weights) A, which must not be written to. With equal weights it is worked out once for each A."""
     if isinstance(operator, Scaled):
         inner = gram(operator.inner, weights * operator.left**2, cache)
-        return scale_rows(operator.right, inner) * operator.right
+        return inner if is_one(operator.right) else scale_rows(operator.right, inner) * operator.right
     if isinstance(operator, Matrix) and operator.gram_work > WORTH_KEEPING and weights.min() == weights.max():
         key = _identity(operator.array)
         if key not in cache:

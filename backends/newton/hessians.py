@@ -31,7 +31,7 @@ def sampled(stiffness: Array, count: float, rng: np.random.Generator) -> Array:
 
 def _goes_straight(term: Term) -> bool:
     piecewise = term.function.piecewise
-    return piecewise is not None and bool(np.isfinite(np.subtract(piecewise.upper, piecewise.lower)).any())
+    return piecewise is not None and bool(np.count_nonzero(piecewise.upper - piecewise.lower < np.inf))
 
 
 class Hessians:

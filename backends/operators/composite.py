@@ -215,7 +215,7 @@ class Blocks(Operator):
 
     @property
     def work(self) -> int:
-        return sum(part.work for _, part in self.parts)
+        return sum([part.work for _, part in self.parts])
 
     def magnitude(self, v: Array) -> Array:
         return sum(
