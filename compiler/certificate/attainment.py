@@ -54,10 +54,13 @@ class Rows:
         return moved if self.base is None else moved - moved[self.base]
 
 
+def _fades(term: Term) -> bool:
+    return term.function.fades or term.function.falls_without_limit
+
+
 def find_escape(program: Program, scales: Scales, verdict: Verdict, searches: bool) -> Escape | None:
     """Unless it `searches`, only the point itself is tried as the direction."""
-    terms = [*program.terms, *(term for constraint in program.constraints for term in constraint.terms)]
-    if not any(term.function.fades or term.function.falls_without_limit for term in terms):
+    if not any(map(_fades, program.all_terms)):
         return None
     with np.errstate(all="ignore"):
         return Search(program, scales, verdict).run(searches)
@@ -77,9 +80,10 @@ class Search:
         x = np.where(self.free, self.verdict.candidate.x, 0.0)
         if not self.is_settled and (found := self._checked(x)):
             return found
-        rows = self._rows() if searches else []
-        if not any((block.fading & (block.side != 0)).any() for block in rows):
+        fading = {term: self._term_rows(term) for term in self.program.all_terms if searches and _fades(term)}
+        if not any((block.fading & (block.side != 0)).any() for block in fading.values()):
             return None
+        rows = self._rows(fading)
         if found := next(filter(None, map(self._checked, self._nested_guesses(x))), None):
             return found
         if self.free.sum() <= SEARCH_LIMIT:
@@ -113,21 +117,22 @@ class Search:
                 carries = force > SATURATED * ((np.abs(program.linear) * units).max() or np.inf)
                 self.weights |= {t: t.weight * by_group(t, multiplier * carries) for t in constraint.terms}
 
-    def _rows(self) -> list[Rows]:
+    def _rows(self, known: dict[Term, Rows]) -> list[Rows]:
         program = self.program
         rows = [_held(quadratic.argument.matrix) for quadratic in program.quadratics]
-        rows += [self._term_rows(term) for term in program.terms]
+        rows += [known.get(term) or self._term_rows(term) for term in program.terms]
         for constraint in program.constraints:
             is_held = constraint.kind != "inequality"
             rows.append(Rows(constraint.affine.matrix, np.full(constraint.rows, 0.0 if is_held else -1.0)))
-            rows += [self._term_rows(term) for term in constraint.terms]
+            rows += [known.get(term) or self._term_rows(term) for term in constraint.terms]
         return rows
 
     def _term_rows(self, term: Term) -> Rows:
         function, matrix = term.function, term.argument.matrix
         weight, in_objective = self.weights[term], term in self.program.terms
-        slopes = np.nan_to_num(self.verdict.candidate.slopes[term] / weight[:, None])
-        fading = np.repeat((weight > 0) & (function.fades or function.falls_without_limit), term.width)
+        slopes = self.verdict.candidate.slopes[term] / weight[:, None]
+        slopes = slopes if np.isfinite(slopes).all() else np.nan_to_num(slopes)
+        fading = ((weight > 0) & _fades(term)).repeat(term.width)
         if term.width > 1:
             if not (function.fades and not function.has_domain and in_objective):
                 return _held(matrix)
