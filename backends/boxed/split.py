@@ -15,8 +15,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.sparse
 
+from karush.backends.boxed import count
 from karush.backends.operators import Diagonal, Operator, Scaled
 from karush.backends.program import Affine, Program, Quadratic, Term
+from karush.backends.smooth import is_square
 from karush.function import Array
 
 LOWER, UPPER, CENTRE, LOW, HIGH, RIDGE, LINEAR, RADIUS = range(8)
@@ -39,13 +41,15 @@ def peel(operator: Operator) -> tuple[float | Array, Operator, float | Array]:
 
 
 def diagonal_of(operator: Operator) -> Array | None:
+    if isinstance(operator, Diagonal):
+        return operator.values.copy()
     left, core, right = peel(operator)
     return left * right * core.values if isinstance(core, Diagonal) else None
 
 
 def selection_of(argument: Affine) -> Selection | None:
     matrix = argument.matrix
-    if len(matrix.parts) == 1 and (scale := diagonal_of(matrix.parts[0][1])) is not None and scale.all():
+    if len(matrix.parts) == 1 and (scale := diagonal_of(matrix.parts[0][1])) is not None and count(scale) == len(scale):
         return Selection(slice(None), matrix.parts[0][0], scale)
     if matrix.entries > argument.rows * max(1, len(matrix.parts)):
         return None
@@ -58,9 +62,7 @@ def selection_of(argument: Affine) -> Selection | None:
 
 def _as_quadratic(term: Term) -> Quadratic | None:
     piecewise = term.function.piecewise
-    if piecewise is None or not piecewise.softness or term.width != 1:
-        return None
-    if np.isfinite(piecewise.lower).any() or np.isfinite(piecewise.upper).any():
+    if piecewise is None or term.width != 1 or not is_square(term):
         return None
     return Quadratic(Diagonal(term.weight / piecewise.softness), term.argument)
 
@@ -199,13 +201,13 @@ def group_norms(x: Array, group: Array) -> Array:
 
 def kink_value(table: Array, x: Array) -> float:
     beyond = x - table[CENTRE]
-    return float(np.where(beyond > 0, table[HIGH], table[LOW]) @ beyond)
+    return float(np.where(beyond > 0, table[HIGH], table[LOW]).dot(beyond))
 
 
 def penalty(table: Array, group: Array, x: Array) -> float:
     """The separable part's value, on any set of variables that holds its groups whole."""
-    total = (table[RIDGE] * x / 2 + table[LINEAR]) @ x + kink_value(table, x)
-    if table[RADIUS].any():
+    total = (table[RIDGE] * x).dot(x) / 2 + table[LINEAR].dot(x) + kink_value(table, x)
+    if count(table[RADIUS]):
         length = group_norms(x, group)
         total += table[RADIUS] @ (x * x / np.where(length > 0, length, np.inf))
     return float(total)
@@ -216,6 +218,6 @@ _known: WeakKeyDictionary[Program, Split] = WeakKeyDictionary()
 
 def split_of(program: Program) -> Split:
     """Remembered, since the router asks several back ends about one Program."""
-    if program not in _known:
-        _known[program] = Split(program)
-    return _known[program]
+    if (split := _known.get(program)) is None:
+        split = _known[program] = Split(program)
+    return split
