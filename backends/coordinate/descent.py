@@ -13,6 +13,7 @@ from karush.backends.coordinate.columns import ONE
 from karush.backends.coordinate.losses import Equality, losses_of, starting_point
 from karush.backends.coordinate.model import Model, Pace
 from karush.backends.coordinate.store import Store
+from karush.backends.linalg.dense import end_to_end
 from karush.backends.program import Candidate, Constraint, Program
 from karush.backends.run import Run
 from karush.function import Array
@@ -159,7 +160,7 @@ class Descent:
         if afresh:
             return [loss.argument_at(goal) for loss in self.losses]
         stacked = self.store.times(model.variables, model.x - self.x[model.variables])
-        moves = iter(np.split(stacked, np.cumsum([len(loss.z) for loss in self.stored], dtype=int)))
+        moves = (stacked[rows] for rows in end_to_end([len(loss.z) for loss in self.stored]))
         return [loss.z + next(moves) if loss.is_stored else loss.argument_at(goal) for loss in self.losses]
 
     def step_towards(self, model: Model, may_be_last: bool) -> float:

@@ -48,7 +48,7 @@ class Squares(Loss):
         self._weights = weights
 
     def value(self, z: Array) -> float:
-        return float(z @ (self._weights * z)) / 2
+        return float(z.dot(self._weights * z)) / 2
 
     def slope(self) -> Array:
         return self._weights * self.z

@@ -13,7 +13,7 @@ from karush.backends.boxed.pieces import identity_of
 from karush.backends.boxed.split import diagonal_of, peel
 from karush.backends.coordinate.columns import NO_INDICES, ONE, Columns, scale_entries, submatrix
 from karush.backends.operators import Blocks, Kronecker, Matrix, Operator, Product, Scaled, to_dense
-from karush.backends.operators.base import row_chunks
+from karush.backends.operators.base import is_one, row_chunks
 from karush.function import Array
 
 # What it costs to get an entry ready for a sparse Gram matrix, beside an entry of a plain loop.
@@ -190,9 +190,10 @@ class Store:
             rows = core.columns(wanted).T.copy()
         right = right[wanted] if isinstance(right, np.ndarray) and right.ndim else right
         if isinstance(rows, np.ndarray):
-            for scale in (np.reshape(right, (-1, 1)), left):
-                if np.size(scale) != 1 or scale != 1:
-                    rows *= scale
+            if not is_one(right):
+                rows *= np.reshape(right, (-1, 1))
+            if not is_one(left):
+                rows *= left
             return rows
         rows = scipy.sparse.csr_array(rows)
         rows.sum_duplicates()
@@ -227,7 +228,7 @@ class Store:
         is_crowded = len(self.slot) > len(self._members) > min(LARGEST_FACE, 3 * len(variables) + SPARE_MEMBERS)
         # Only plain dense columns can be added to a Gram matrix for much less than it costs to start again.
         must_start_again = (not self.is_dense or self.layers > 1) and (self._position[variables] < 0).any()
-        if is_crowded or must_start_again or not np.array_equal(weights, self._weights):
+        if is_crowded or must_start_again or not (weights is self._weights or np.array_equal(weights, self._weights)):
             self._position[self._members] = -1
             self._weights, self._members, self._extending = weights, self._members[:0], 0.0
         return variables[self._position[variables] < 0]
