@@ -32,7 +32,7 @@ class Certifier:
         return self.best is not None and self.best.certificate.error <= self.tol
 
     def optimal(self, candidate: Candidate) -> float:
-        if not np.isfinite(candidate.x).all():
+        if np.count_nonzero(np.isfinite(candidate.x)) < len(candidate.x):
             return np.inf
         with np.errstate(all="ignore"):
             verdict = self.examiner.examine(candidate)

@@ -40,7 +40,7 @@ def by_row(constraint: Constraint, per_group: Array) -> Array:
 
 
 def by_group(term: Term, per_row: Array) -> Array:
-    return np.repeat(per_row, term.groups // len(per_row))
+    return per_row.repeat(term.groups // len(per_row))
 
 
 def as_symmetric(entries: Array) -> Array:
@@ -93,7 +93,7 @@ class Point:
                 x[constraint.epigraph] = self.bent(constraint)
         self.sides = {constraint: constraint.affine(x) + self.bent(constraint) for constraint in program.constraints}
 
-        self.varying, self.terms_size = float(program.linear @ x), float(np.abs(program.linear) @ np.abs(x))
+        self.varying, self.terms_size = float(program.linear.dot(x)), float(np.abs(program.linear).dot(np.abs(x)))
         self.form_products, self.quadratic_value = [], 0.0
         for quadratic in program.quadratics:
             z = quadratic.argument(x)
@@ -103,8 +103,8 @@ class Point:
         self.terms_size += abs(self.quadratic_value)
         for term in program.terms:
             reading = self.readings[term] = _read(term, x)
-            self.varying += float(term.weight @ reading.values)
-            self.terms_size += float(term.weight @ np.abs(reading.values))
+            self.varying += float(term.weight.dot(reading.values))
+            self.terms_size += float(term.weight.dot(np.abs(reading.values)))
         self.value = self.varying + program.constant
 
     @property
@@ -120,7 +120,7 @@ def fenchel_young(term: Term, reading: Reading, weight: Array, offered: Array | 
     """A slope u at which the conjugate is finite, and the gap weight f(z) + (weight f)*(u) - u . z."""
     function, column = term.function, weight[:, None]
     used = weight > 0
-    everywhere = bool(used.all())
+    everywhere = np.count_nonzero(used) == len(used)
     if offered is not None:
         direction = offered.reshape(reading.raw.shape) / column
         found = function.conjugate(direction if everywhere else np.where(used[:, None], direction, 0.0))
