@@ -26,6 +26,18 @@ def _roots(syntax: Syntax) -> Iterator[Term]:
         yield from (relation.chain, *relation.clauses)
 
 
+def is_plain(syntax: Syntax) -> bool:
+    """Whether the variables are named and no name has a second reading, as an index, an entry or a word."""
+    if syntax.definitions or any(relation.clauses for relation in syntax.relations):
+        return False
+    values = [attribute.value for declared in syntax.declared for attribute in declared.attributes if attribute.value]
+    return any(declared.role == "variable" for declared in syntax.declared) and not any(
+        term.kind in ("index", "reduce") or (term.kind == "name" and ("_" in term.value or term.value in ("T", "e")))
+        for root in (*_roots(syntax), *values)
+        for term in root.walk()
+    )
+
+
 def _stems(name: str) -> Iterator[tuple[str, str]]:
     """The ways to cut a name at an underscore, the longest stem first."""
     for place in range(len(name) - 1, 0, -1):

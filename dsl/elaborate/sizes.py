@@ -48,11 +48,15 @@ class Sizes:
         if one == other:
             return True
         one, other = self.current(one), self.current(other)
-        if one.is_Symbol and other.is_Symbol:  # the usual case, which needs no algebra
+        if one.is_Symbol and other.is_Symbol:  # the usual cases, which need no algebra
             first, second = sorted((one, other), key=lambda symbol: (not is_inferred(symbol), symbol.name))
             if first != second and is_inferred(first):
                 self.solve(first, second)
             return first == second or is_inferred(first)
+        for symbol, number in ((one, other), (other, one)):
+            if symbol.is_Symbol and number.is_Integer and int(number) >= 1:
+                self.solve(symbol, number)
+                return True
         gap = expanded(one - other)
         if gap.is_Integer:
             return gap == 0

@@ -16,7 +16,7 @@ from karush.compiler.evaluate import Unchanged
 from karush.compiler.room import within_limits
 from karush.compiler.router import Router
 from karush.derivations import Derivations
-from karush.dsl.elaborate import NeedsData, elaborate, signature
+from karush.dsl.elaborate import NeedsData, elaborate, is_as_guessed, signature
 from karush.dsl.printing import to_latex, to_text
 from karush.dsl.problem import Problem
 from karush.dsl.syntax import canonical_name, parse
@@ -66,6 +66,8 @@ class Model(Derivations):
         shapes = {name: value.shape for name, value in arrays.items()}
         key = signature(self._syntax, shapes)
         if key not in self._typed:
+            if (guess := self._typed.get(frozenset())) and is_as_guessed(self._syntax, guess[0], shapes):
+                return self._typed.setdefault(key, guess)
             problem = elaborate(self._syntax, shapes)
             known = next((pair for pair in list(self._typed.values()) if pair[0] == problem), None)
             self._typed[key] = problem, known[1] if known else analyse(problem)
