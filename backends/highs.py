@@ -35,7 +35,7 @@ def cost(program: Program, tol: float) -> float:
     rows = sum(constraint.rows for constraint in program.constraints)
     entries = sum(constraint.affine.matrix.entries for constraint in program.constraints)
     # About one pivot for each row, and each pivot reads a share of the entries.
-    return loading_time("scipy.optimize") + 4e-3 + 5e-7 * entries + 5e-10 * rows * entries
+    return loading_time("scipy.optimize") + 3e-3 + 8e-7 * entries + 1e-9 * rows * entries
 
 
 class Rows:

@@ -33,7 +33,7 @@ class Attempt:
     def settles(self) -> bool:
         """Whether the certificate accepted a point or a ray."""
         run, scaling, mus, gap_before = self.run, self.scaling, [], np.inf
-        for iteration, (here, length) in enumerate(iterates(Embedding(scaling.problem))):
+        for iteration, (here, length) in enumerate(iterates(Embedding(scaling.problem), run.check_clock)):
             self.last, tau, value = here, here.point.tau, here.value()
             gap = here.gap / tau / tau / max(abs(value), SMALL_VALUE)
             residual = max(here.primal_residual / here.primal_size, here.dual_residual / here.dual_size)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +33,9 @@ class Move(NamedTuple):
     error: float = np.inf
 
 
-def iterates(embedding: Embedding) -> Iterator[tuple[Linearisation, float]]:
+def iterates(embedding: Embedding, check_clock: Callable[[], None]) -> Iterator[tuple[Linearisation, float]]:
     """Each iterate with the length of the step that led to it, until no step can be made."""
+    check_clock()
     point, length, regularisation = starting_point(embedding), 0.0, REGULARISATION
     while True:
         here = Linearisation(embedding, point)
@@ -42,7 +43,7 @@ def iterates(embedding: Embedding) -> Iterator[tuple[Linearisation, float]]:
         try:
             embedding.cones.scale(point.s, here.z)
             embedding.kkt.update()
-            move, regularisation = _accurate_move(here, regularisation)
+            move, regularisation = _accurate_move(here, regularisation, check_clock)
         except np.linalg.LinAlgError:
             return
         if move is None or not move.length > SHORTEST_STEP:
@@ -51,11 +52,12 @@ def iterates(embedding: Embedding) -> Iterator[tuple[Linearisation, float]]:
         point = here.moved_apart(move.step, move.share) if embedding.is_linear else point.moved(move.step, length)
 
 
-def _accurate_move(here: Linearisation, usual: float) -> tuple[Move | None, float]:
+def _accurate_move(here: Linearisation, usual: float, check_clock: Callable[[], None]) -> tuple[Move | None, float]:
     """Less regularisation is truer to the equations, more keeps the factors stable; pivoting does both, slowly."""
     best, balance = None, here.dual_size / here.primal_size * PRIMAL_SHARE
     ladder = (usual, False), (usual / 100, False), (usual * 100, False), (LEAST_REGULARISATION, True)
     for regularisation, pivoting in ladder:
+        check_clock()
         if not here.embedding.kkt.factor(regularisation * balance, regularisation / balance, pivoting):
             continue
         move = _predict_and_correct(here)

@@ -77,10 +77,13 @@ class Reduction:
         pull = self.form.times(self.offset, count)
         finite = np.where(np.isfinite(self.offset), self.offset, 0.0)
         constant += float(sum(cost.constant.sum() for cost in costs) + (self.cost + pull / 2) @ finite)
-        transposed = self.definitions.T
-        if forms:
-            P = Entries.of(transposed.tocsr() @ (self.form.matrix(count, count) @ self.definitions))
-        return P, transposed @ (self.cost + pull), constant
+        rows, columns, weights = Entries.of(self.definitions)
+        if forms:  # they are over symbols that stand for one variable at most
+            column, weight = np.zeros(count, int), np.zeros(count)
+            column[rows], weight[rows] = columns, weights
+            P = Entries(column[P.rows], column[P.columns], P.values * weight[P.rows] * weight[P.columns])
+            P = P.where(P.values != 0)
+        return P, Entries(columns, rows, weights).times(self.cost + pull, len(self.free)), constant
 
     def _sorted(self, cones: Builder, matrix: Any, b: Array) -> tuple[Entries, Array, tuple[Batch, ...]]:
         self.height = cones.rows

@@ -77,7 +77,12 @@ class Entries(NamedTuple):
         return np.bincount(self.rows, self.values * (self.rows == self.columns), size).astype(float, copy=False)
 
     def matrix(self, height: int, width: int) -> Any:
-        return csr_array((self.values, (self.rows, self.columns)), (height, width))
+        """For use in products: entries that share a place may be kept apart."""
+        if (self.rows[1:] < self.rows[:-1]).any():
+            return csr_array((self.values, (self.rows, self.columns)), (height, width))
+        return csr_array(
+            (self.values, self.columns, np.searchsorted(self.rows, np.arange(height + 1))), (height, width)
+        )
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ class _Sparse:
         self.ldl: Any = None
 
     def factor(self, values: Array, pivoting: bool) -> bool:
-        if pivoting and self.ldl and self.effort[0] > MOST_PIVOTED_WORK:
+        if pivoting and self._pivoted_work() > MOST_PIVOTED_WORK:
             return False
         self.upper.data = values
         try:
@@ -142,6 +142,11 @@ class _Sparse:
 
         pattern, _, order = self.ldl.factors()
         return Supernodal(self.upper, pattern, order)
+
+    def _pivoted_work(self) -> float:
+        """Any row may be taken as a pivot, and then joins all its columns into one dense block."""
+        degrees = np.diff(self.upper.indptr) + np.bincount(self.upper.indices)
+        return max(self.effort[0] if self.ldl else 0.0, (degrees**3.0).sum() / DENSE_SUPERNODAL_SPEED)
 
     def _pivoted(self) -> Callable[[Array], Array]:
         from scipy.sparse.linalg import splu
