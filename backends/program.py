@@ -109,6 +109,12 @@ class Program:
         return terms
 
     @property
+    def affines(self) -> list[Affine]:
+        """Every affine map: the arguments of all terms and quadratics, then those of the constraints."""
+        arguments = [term.argument for term in self.all_terms] + [quadratic.argument for quadratic in self.quadratics]
+        return arguments + [constraint.affine for constraint in self.constraints]
+
+    @property
     def is_bounded(self) -> bool:
         """Whether any entry of x has a finite bound."""
         return bool(np.count_nonzero(np.isfinite(self.lower)) or np.count_nonzero(np.isfinite(self.upper)))

@@ -77,8 +77,7 @@ class Route:
 
 def _outline(program: Program) -> list[Hashable]:
     """The kinds and sizes of the Program's parts, from which the costs are estimated."""
-    affines = [part.argument for part in (*program.all_terms, *program.quadratics)]
-    affines += [constraint.affine for constraint in program.constraints]
+    affines = program.affines
     return [
         program.size,
         *(np.count_nonzero(np.isfinite(bound)) for bound in (program.lower, program.upper)),

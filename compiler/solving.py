@@ -19,6 +19,7 @@ from karush.compiler.certificate.horizon import boxed, level_direction, may_run_
 from karush.compiler.reductions import Reduction
 from karush.compiler.reductions.centring import Centring, find_centring
 from karush.compiler.router import GENERAL, Route, Router, load
+from karush.compiler.valley import lower_point
 from karush.errors import BackendError
 from karush.function import Array
 
@@ -114,6 +115,14 @@ def _solve(program: Program, request: Request) -> Outcome:
         found = _run_routes(_feasibility_program(program, keeps_domains=False), _inner(request, certifier))[0]
         if found.conflict:
             return replace(outcome, status="infeasible", conflict=found.conflict, message="")
+    if may_go_on and outcome.status == "optimal" and outcome.backend != "newton":
+        with np.errstate(all="ignore"):
+            if (lower := lower_point(program, x, certifier.tol)) is not None:
+                certifier = Certifier(program, certifier.tol)
+                certifier.optimal(Candidate(lower))
+                return _conclude(
+                    certifier, request, outcome.backend, outcome.history, "its columns are nearly dependent"
+                )
     if may_go_on and outcome.status in ("optimal", "unfinished") and may_run_off(program):
         with np.errstate(all="ignore"):
             return _look_nearer(outcome, certifier, request)
@@ -166,7 +175,7 @@ def _run_routes(program: Program, request: Request) -> tuple[Outcome, Certifier,
 def _escaped(certifier: Certifier, backend: str, history: list[Step], searches: bool = True) -> Outcome | None:
     """The outcome for a model without a minimiser, if the best point so far shows it to be one."""
     verdict = certifier.best
-    escape = verdict and find_escape(certifier.program, certifier.scales, verdict, searches)
+    escape = find_escape(certifier.program, certifier.scales, verdict, searches) if verdict else None
     if verdict is None or escape is None:
         return None
     status = "unbounded" if escape.is_unbounded else "unattained"
@@ -227,7 +236,7 @@ def _conclude(certifier: Certifier, request: Request, backend: str, history: lis
     if certifier.conflict:
         # Naming fewer rows is worth about as much time again as the solve took.
         seconds = min(max(THINNING_SECONDS, history[-1].time if history else 0.0), request.settings.seconds_left)
-        if seconds > 0 and backend != "highs" and (thinner := thinnest_ray(program, seconds)):
+        if seconds > 0 and (thinner := thinnest_ray(program, seconds)):
             certifier.infeasible(thinner)
         return replace(outcome, status="infeasible", conflict=certifier.conflict)
     if certifier.descent is not None:

@@ -62,6 +62,7 @@ VALUES = {
     "flat-norm": ("variable x, y; minimize ||[x + y - 1; x + y + 1]||", 2**0.5),
     "unbounded-optimal-set": ("variable x, y; minimize x s.t. x >= 1, x^2 <= y", 1),
     "row-without-limit": ("variable x[3]; minimize ||x||^2 s.t. (x - 2)^2 <= [1; inf; 1]", 2),
+    "flat-pieces": ("variable x[2], y; minimize sum(max(x, -x - y, 0.5)) + ||x - y||", 1),
     "zero-weight": ("variable x; minimize 0 exp(x) + (x - 1)^2 + 1", 1),
     "constant-objective": ("variable x; minimize 3 s.t. exp(x) <= 2", 3),
 }
@@ -158,3 +159,52 @@ def test_the_status(text, status):
 @pytest.mark.parametrize(("text", "status"), WITHOUT_PROOF)
 def test_no_false_claim_is_made(text, status):
     assert solved(text).status in (status, "unfinished")
+
+
+@pytest.mark.parametrize(
+    ("text", "duals"),
+    [
+        ("variable x; minimize x^2 s.t. a: 2 = x", {"a": 4}),
+        ("variable x; minimize x^2 s.t. a: x = 2", {"a": -4}),
+        ("variable x; maximize -x^2 s.t. a: x = 2", {"a": -4}),
+        ("variable x; maximize 3 x s.t. a: 1e6 x <= 2e6", {"a": 3e-6}),
+        ("variable x in [0, 1]; minimize (x - 3)^2", {"upper_x": 4, "lower_x": 0}),
+        ("variable x[2]; minimize ||x - [3; 4]|| s.t. a: ||x|| <= 1", {"a": 1}),
+        ("variable x[2]; minimize ||x - [3; 4]|| s.t. a: ||x||^2 <= 1", {"a": 0.5}),
+        ("variable x[2]; minimize 2 ||x - [3; 4]|| s.t. a: x_1 <= 0", {"a": 2}),
+        ("variable x[2]; minimize ||x - 2||^2 s.t. a: x <= [1; inf]", {"a": [2, 0]}),
+        ("variable x[2]; minimize ||x - 2||^2 s.t. a: x^2 <= [1; inf]", {"a": [1, 0]}),
+        ("variable x[2]; maximize sum(log(x)) s.t. a: sum(x) <= 2e9", {"a": 1e-9}),
+    ],
+)
+def test_the_multipliers(text, duals):
+    solution = solved(text)
+    for label, expected in duals.items():
+        np.testing.assert_allclose(solution.duals[label], expected, atol=1e-3 * np.abs(list(duals.values())).max())
+
+
+SVM = (
+    "parameter X[n, d], y[n] in {-1, 1}, C > 0\nvariable w[d], b\nminimize ||w||^2 / 2 + C sum([1 - y .* (X w + b)]_+)"
+)
+LOGISTIC = "variable w[d], b\nminimize sum(log(1 + exp(-y .* (X w + b))))"
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "C", "value"),
+    [
+        ([-1, 1], [-1, 1], 1e10, 0.5),
+        ([-1e6, 1e6], [-1, 1], 1, 5e-13),
+        ([1.7e9 - 1, 1.7e9 + 1, 1.7e9 + 5], [-1, 1, 1], 10, 0.5),
+        ([0, 0, 0], [-1, 1, 1], 1, 2),
+        ([-1, 1], [-1, 1], 1e-10, 2e-10),
+    ],
+)
+def test_a_support_vector_machine_on_awkward_data(x, y, C, value):
+    solution = karush.compile_model(SVM).solve(X=np.array(x, float)[:, None], y=y, C=C)
+    assert (solution.status, solution.value) == ("optimal", pytest.approx(value, rel=1e-6, abs=0))
+
+
+@pytest.mark.parametrize(("overlap", "status"), [(0.0, "unattained"), (-1e-6, "unattained"), (1e-6, "optimal")])
+def test_classes_that_only_touch(overlap, status):
+    solution = karush.compile_model(LOGISTIC).solve(X=[[-1.0], [overlap], [0.0], [1.0]], y=[-1, -1, 1, 1])
+    assert solution.status == status

@@ -31,6 +31,7 @@ from karush.function import Array
 
 # Multipliers that cancel each other count towards the value's floor up to this many times the objective's own terms.
 MOST_LEVERAGE = 1e8
+FLAT_SHARE = 1e-2
 
 
 class Certificate(NamedTuple):
@@ -79,7 +80,7 @@ class Examination:
         for constraint in self.program.constraints:
             multiplier = self.multipliers[constraint] = admissible(constraint, duals.multipliers.get(constraint))
             side = point.sides[constraint]
-            self.gap += float(multiplier @ np.abs(side)) if constraint.kind == "inequality" else abs(multiplier @ side)
+            self.gap += abs(float(multiplier @ (np.abs(side) if constraint.kind == "inequality" else side)))
             self.forces.append((constraint.affine.matrix, multiplier))
             for term in constraint.terms:
                 self._add_term(term, term.weight * by_group(term, multiplier), duals)
@@ -137,7 +138,7 @@ class Examination:
         return float(errors.max(initial=0.0)), np.where(taken, gradient, 0.0), gap
 
     def _gradient(self) -> tuple[Array, Array, bool]:
-        """The Lagrangian's gradient, the sum of its parts' sizes, and whether the constraints' dwarf the objective's."""
+        """The Lagrangian's gradient, the sum of its parts' sizes, and whether multipliers dwarf the objective."""
         gradient, sizes, extent = self.program.linear.copy(), np.abs(self.program.linear), np.abs(self.point.x)
         works = [float(sizes @ extent)]
         for matrix, dual in self.forces:
@@ -163,7 +164,10 @@ class Examination:
         objective = self._column_sizes(self.objective_forces)
         own = objective + self._column_sizes(self.forces[len(self.objective_forces) :]) - np.abs(linear)
         most = FAR * ((objective * units).max(initial=0.0) or np.inf) / units
-        return self.scales.column_sizes(np.fmin(own, most), linear)
+        # Where every slope vanishes, as on a flat piece, the value is all that is left to compare with.
+        reach = len(units) * max(self.scales.level, self.scales.typical_level(self.point.x)) * units
+        flat = np.where((linear == 0) & (units > 0), FLAT_SHARE * self.point.value_size / reach, 0.0)
+        return self.scales.column_sizes(np.fmin(own, most), linear) + flat
 
     def _gradient_rounding(self) -> Array:
         """How much the gradient moves when the arguments move in their last digits."""

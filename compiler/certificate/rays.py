@@ -93,7 +93,7 @@ def prove_infeasible(program: Program, scales: Scales, ray: Candidate) -> Confli
     }
     largest = max([np.abs(gradient).max(initial=0.0), *(np.abs(part).max() for part in multipliers.values())]) or 1.0
     unit_ray = Candidate(
-        ray.x, *({key: part / largest for key, part in duals.items()} for duals in (multipliers, slopes))
+        ray.x, {c: part / largest for c, part in multipliers.items()}, {t: part / largest for t, part in slopes.items()}
     )
     forces = np.where(taken, gradient, 0.0)
     return Conflict(rows, forces * scales.units, domains, unit_ray, forces / largest)

@@ -2,8 +2,8 @@
 
 A residual is compared with the sum of the sizes of its own terms. Where those all tend to zero (a row whose variables
 vanish, a column whose multipliers do) it is compared with a small share of the typical term, once rows and columns are
-equilibrated. Sizes stop growing with the point once it is far beyond anything in the data, since an iterate that has run
-away would excuse every residual.
+equilibrated. Sizes stop growing with the point once it is far beyond anything in the data, since an iterate that has
+run away would excuse every residual.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def relative_excess(constraint: Constraint, g: Array, sizes: Array) -> float:
     if as_symmetric(g)[balance == 0].any():
         return np.inf
     balance = np.outer(balance, balance)
-    return worst(excess(constraint, g * balance.ravel()), np.linalg.norm(np.minimum(sizes * balance, 1.0)))
+    return worst(excess(constraint, g * balance.ravel()), float(np.linalg.norm(np.minimum(sizes * balance, 1.0))))
 
 
 def share(constant: Array) -> Array:

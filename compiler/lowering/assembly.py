@@ -140,7 +140,8 @@ class Assembly:
                     self._keep_domain(source)
             placement = placement._replace(rows=np.flatnonzero(~idle))
             form = form.picked(placement.rows)  # type: ignore[arg-type]
-        bends, rest = [], {}
+        bends: list[tuple[Bend, Array]] = []
+        rest = {}
         for source, part in form.parts.items():
             weight = _run_weights(part) if isinstance(source, Bend) and form.size else None
             if isinstance(source, Bend) and weight is not None and (form.size == 1 or weight.all()):

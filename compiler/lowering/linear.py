@@ -184,8 +184,8 @@ def lower_product(node: Node, index: int, form: Form, constants: Constants) -> F
             )
             return form.mapped(Matrix(band))
         case Kron():
-            factors = [np.arange(form.size).reshape(shape), np.ones(constants.evaluate.shape(other), dtype=np.intp)]
+            places = [np.arange(form.size).reshape(shape), np.ones(constants.evaluate.shape(other), dtype=np.intp)]
             weights = [np.ones(shape), to_dense(constants.evaluate(other))]
             order = -1 if index else 1
-            return form.picked(np.kron(*factors[::order]).ravel()).times(np.kron(*weights[::order]).ravel())
+            return form.picked(np.kron(*places[::order]).ravel()).times(np.kron(*weights[::order]).ravel())
     raise NotImplementedError(f"{type(node).__name__} has no operator")

@@ -91,7 +91,7 @@ def assemble(polynomial: Form, node: Node) -> Form:
         require_room(node, (sum(source.size for source in sources),) * 2)  # for a dense Hessian
     bowls = []
     for row in range(polynomial.size):
-        hessian = sum(_weighted_product(*sides[pairs], weights[[row]]) for pairs, weights in products.items())
+        hessian: Any = sum(_weighted_product(*sides[pairs], weights[[row]]) for pairs, weights in products.items())
         hessian = hessian + hessian.T
         used = np.flatnonzero(abs(hessian).sum(axis=0)) if polynomial.size > 1 else np.arange(hessian.shape[0])
         hessian = (scipy.sparse.csr_array(hessian) if scipy.sparse.issparse(hessian) else hessian)[used][:, used]

@@ -28,11 +28,6 @@ SPREAD, SPREAD_IF_SHARED = 3e-3, 1e-4
 LEAST_SPREAD = 1e-13
 
 
-def _affines(program: Program) -> list[Affine]:
-    arguments = [part.argument for part in (*program.all_terms, *program.quadratics)]
-    return arguments + [constraint.affine for constraint in program.constraints]
-
-
 def _is_table(part: Operator) -> bool:
     core = part.inner if isinstance(part, Scaled) else part
     return isinstance(core, Matrix) and core.shape[1] <= min(MOST_COLUMNS, core.entries / core.shape[0] * 50)
@@ -46,7 +41,7 @@ def _sample(affine: Affine, fewest: int = 2) -> tuple[Array, Array] | None:
     rows = _evenly_spaced(affine.rows)
     sample = np.concatenate([to_dense(taken.explicit()) for _, part in tables if (taken := part.rows(rows))], axis=1)
     columns = np.concatenate([np.arange(place.start, place.stop) for place, _ in tables])
-    (full,) = sample.all(axis=0).nonzero()
+    full = np.flatnonzero(sample.all(axis=0))
     return (sample.take(full, axis=1), columns[full]) if len(full) >= fewest else None
 
 
@@ -60,7 +55,7 @@ def _may_hold_multiples(sample: Array) -> bool:
     """Columns within SPREAD of a multiple of each other grow alike from the first row to the last, to twice that."""
     growth = sample[-1] / sample[0]
     growth.sort()
-    return np.count_nonzero(growth[1:] - growth[:-1] > 3 * SPREAD * np.abs(growth[1:])) < len(growth) - 1
+    return bool((growth[1:] - growth[:-1] <= 3 * SPREAD * np.abs(growth[1:])).any())
 
 
 def _spreads(sample: Array, pivot: int) -> tuple[Array, Array]:
@@ -81,7 +76,7 @@ def is_collinear(program: Program) -> bool:
 
 def find_centring(program: Program, cache: dict[Any, Any]) -> Centring | None:
     """Along a path, `cache` keeps the matrices and bounds in which there was nothing to centre."""
-    affines = _affines(program)
+    affines = program.affines
     parts = [(place, part) for affine in affines for place, part in affine.matrix.parts]
     looked_at = parts, np.isfinite(program.lower).tobytes(), np.isfinite(program.upper).tobytes()
     if cache.get(Centring) == looked_at:
