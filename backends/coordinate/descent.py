@@ -22,7 +22,7 @@ ROUNDS = 1000
 ROUTED_ROUNDS = 10
 FIRST_NEWCOMERS = 64
 # The share of its first gain at which a model is left, while the working set or the curvature may still change.
-ROUGH_SHARE = 1e-2
+ROUGH_SHARE = 0.1
 NEAR_AIM = 0.4  # the error aimed at, as a share of the tolerance
 STIFFNESS = 0.3
 # The most entries of the dense matrix that makes a wide loss's Hessian exact.
