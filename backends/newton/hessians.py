@@ -19,6 +19,7 @@ SLOW = 0.5  # a step that leaves this share of the error was a poor one
 FAST = 0.2
 LEAST_DAMPING = 1e-4
 DAMPING_FALL = 4.0
+CURVED_ROWS_PER_COLUMN = 2  # with fewer rows on the curved part of a loss, an undamped step goes far astray
 NEARLY_FULL = 0.05  # after a step this near to 1, the quadratic model was a good one
 SETTLED = 0.03  # the relative change in curvature below which the last factorisation will do
 
@@ -48,14 +49,17 @@ class Hessians:
         self.rng = None if self.is_exact else np.random.default_rng(seed)
         self.factored: list[Curvature] | None = None
         self.is_sampled = False
-        self.has_straight_parts, self.damping = any(map(_goes_straight, first.smooth.terms)), 0.0
+        kinked = [piece.stiffness for term, piece in zip(first.smooth.terms, pieces) if _goes_straight(term)]
+        self.has_straight_parts = bool(kinked)
+        is_flat = kinked and sum(map(np.count_nonzero, kinked)) < CURVED_ROWS_PER_COLUMN * len(first.x)  # type: ignore[arg-type]
+        self.damping = 1.0 if is_flat and not exact else 0.0
 
     def update(self, point: Point, equalities: list[Curvature], rate: float, step: float) -> None:
         """`rate` is the share of the error that the last step left, and `step` was its length."""
         if self.factored is not None and self.is_constant:
             return
-        if self.has_straight_parts:
-            self._adapt_damping(step)
+        if self.has_straight_parts and self.factored is not None:
+            self._adapt_damping(rate, step)
         pieces = wholes = self._damped(point) if self.damping else point.curvatures
         if not self.is_exact:
             if self.factored is not None and rate < FAST and not self.is_sampled and self._has_settled(pieces):
@@ -70,11 +74,12 @@ class Hessians:
         self.factored = wholes
         self.system.factor(self.zeros, [*pieces, *equalities], SHIFT, is_alike)
 
-    def _adapt_damping(self, step: float) -> None:
+    def _adapt_damping(self, rate: float, step: float) -> None:
         if step < SLOW:
             self.damping = min(1.0, max(LEAST_DAMPING, self.damping) / max(step, LEAST_DAMPING))
         elif step >= 1:
-            self.damping = self.damping / DAMPING_FALL if self.damping > LEAST_DAMPING else 0.0
+            is_needed = self.damping > LEAST_DAMPING and (step > 1 or rate >= FAST)
+            self.damping = self.damping / DAMPING_FALL if is_needed else 0.0
 
     def _damped(self, point: Point) -> list[Curvature]:
         """Where Huber's loss is straight, a share of the curvature of the parabola that lies above it."""
