@@ -230,9 +230,9 @@ def _conclude(certifier: Certifier, request: Request, backend: str, history: lis
     if certifier.best is None:
         certifier.optimal(Candidate(request.start.x if request.start else np.zeros(program.size)))
     assert certifier.best is not None
-    outcome = Outcome("unfinished", certifier.best, backend, history)
     if certifier.is_optimal:
-        return replace(outcome, status="optimal")
+        return Outcome("optimal", certifier.best, backend, history)
+    outcome = Outcome("unfinished", certifier.best, backend, history)
     if certifier.conflict:
         # Naming fewer rows is worth about as much time again as the solve took.
         seconds = min(max(THINNING_SECONDS, history[-1].time if history else 0.0), request.settings.seconds_left)

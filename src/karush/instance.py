@@ -104,8 +104,8 @@ class Instance:
         return Candidate(x, lowered.multipliers(start.duals), slopes)
 
     @within_limits()
-    def solve(self, request: Request) -> Outcome:
-        lowered, request = self.lowered, replace(request, read=self._named)
+    def solve(self, request: Request, start: Candidate | None = None) -> Outcome:
+        lowered, request = self.lowered, replace(request, start=start or request.start, read=self._named)
         if lowered.contradictions:
             certifier = Certifier(lowered.program, request.settings.tol)
             certifier.optimal(Candidate(np.zeros(lowered.program.size)))

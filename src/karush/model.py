@@ -155,7 +155,7 @@ class Model(Derivations):
                 request = replace(request, settings=replace(request.settings, options=own))
             is_resized = Earlier in cache and cache[Earlier].instance.shapes != instance.shapes
             start = instance.starting_point(None if is_resized else options.start)
-            outcome = instance.solve(replace(request, start=start))
+            outcome = instance.solve(request, start)
             solution = instance.solution(outcome, self)
         solution.axes = kept | dict(axes or axes_of(data))
         if solution.status == "unfinished":
