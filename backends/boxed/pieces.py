@@ -89,10 +89,11 @@ def _adds_kernels(total: Total) -> bool:
 
 def _symmetric_scale(left: float | Array, right: float | Array, size: int) -> Array | None:
     """s such that diag(left) K diag(right) = diag(s) K diag(s)."""
-    left, right = np.broadcast_to(left, size), np.broadcast_to(right, size)
-    largest = np.argmax(np.abs(right))
+    left, right = left + np.zeros(size), right + np.zeros(size)
+    largest = np.abs(right).argmax()
     ratio = left[largest] / right[largest] if right[largest] else 0.0
-    return np.sqrt(ratio) * right if ratio >= 0 and np.allclose(left, ratio * right, rtol=1e-14, atol=0) else None
+    is_symmetric = ratio >= 0 and (np.abs(left - ratio * right) <= 1e-14 * np.abs(ratio * right)).all()
+    return np.sqrt(ratio) * right if is_symmetric else None
 
 
 def _placing(argument: Affine) -> tuple[Array, Array] | None:

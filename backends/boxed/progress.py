@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numba import njit
 
-from karush.backends.boxed.split import CENTRE, HIGH, LINEAR, LOW, LOWER, RADIUS, RIDGE, UPPER
+from karush.backends.boxed.split import CENTRE, HIGH, LINEAR, LOW, LOWER, RADIUS, RIDGE, UPPER, group_norms
 from karush.backends.run import Run
 from karush.function import Array
 
@@ -60,6 +60,34 @@ def assess(
             urgency[j] = np.sqrt(pushes[group[j]]) - table[RADIUS, j]
             error = max(error, urgency[j] / table[RADIUS, j])
     return urgency, error, gap
+
+
+@njit(cache=True, fastmath={"reassoc"})
+def kink_value(table: Array, x: Array) -> float:
+    total = 0.0
+    for j in range(len(x)):
+        beyond = x[j] - table[CENTRE, j]
+        total += beyond * (table[HIGH, j] if beyond > 0 else table[LOW, j])
+    return total
+
+
+@njit(cache=True, fastmath={"reassoc"})
+def _entrywise_penalty(table: Array, x: Array) -> tuple[float, bool]:
+    """Also returns whether there are norms to add."""
+    total, has_norms = 0.0, False
+    for j in range(len(x)):
+        total += (table[RIDGE, j] * x[j] / 2 + table[LINEAR, j]) * x[j]
+        has_norms |= table[RADIUS, j] != 0
+    return total + kink_value(table, x), has_norms
+
+
+def penalty(table: Array, group: Array, x: Array) -> float:
+    """The separable part's value, on any set of variables that holds its groups whole."""
+    total, has_norms = _entrywise_penalty(table, x)
+    if has_norms:
+        length = group_norms(x, group)
+        total += float(table[RADIUS] @ (x * x / np.where(length > 0, length, np.inf)))
+    return total
 
 
 def relative_error(stationarity: float, gap: float, value: float) -> float:

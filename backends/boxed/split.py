@@ -199,20 +199,6 @@ def group_norms(x: Array, group: Array) -> Array:
     return np.sqrt(np.bincount(group + 1, x * x))[group + 1]
 
 
-def kink_value(table: Array, x: Array) -> float:
-    beyond = x - table[CENTRE]
-    return float(np.where(beyond > 0, table[HIGH], table[LOW]).dot(beyond))
-
-
-def penalty(table: Array, group: Array, x: Array) -> float:
-    """The separable part's value, on any set of variables that holds its groups whole."""
-    total = (table[RIDGE] * x).dot(x) / 2 + table[LINEAR].dot(x) + kink_value(table, x)
-    if count(table[RADIUS]):
-        length = group_norms(x, group)
-        total += table[RADIUS] @ (x * x / np.where(length > 0, length, np.inf))
-    return float(total)
-
-
 _known: WeakKeyDictionary[Program, Split] = WeakKeyDictionary()
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from karush.backends.boxed import CALL, ENTRY, count
-from karush.backends.boxed.progress import AIM, Patience, assess, relative_error
-from karush.backends.boxed.split import LINEAR, LOWER, RIDGE, UPPER, penalty, split_of
+from karush.backends.boxed.progress import AIM, Patience, assess, penalty, relative_error
+from karush.backends.boxed.split import LINEAR, LOWER, RIDGE, UPPER, split_of
 from karush.backends.coordinate.columns import ONE
 from karush.backends.coordinate.losses import Equality, losses_of, starting_point
 from karush.backends.coordinate.model import Model, Pace
@@ -76,11 +76,13 @@ class Descent:
         """Update the gradient and the urgencies. Returns the relative error and the duality gap."""
         slopes = [loss.slope() for loss in self.stored]
         if self.watched is None:
-            self.force = sum((loss.matrix.T @ slope for loss, slope in zip(self.stored, slopes)), np.zeros(len(self.x)))
+            self.force = np.zeros(len(self.x))
+            for loss, slope in zip(self.stored, slopes):
+                loss.matrix.add_transposed(slope, self.force)
         else:
             self.force[self.watched] = self.store.transposed_times(self.watched, np.concatenate(slopes))
         self.gradient = self.table[LINEAR] + self.table[RIDGE] * self.x + self.force
-        spread = TYPICAL_OVERLAP * np.sqrt(sum(slope @ slope for slope in slopes)) * self.store.lengths
+        spread = TYPICAL_OVERLAP * sum(slope.dot(slope) for slope in slopes) ** 0.5 * self.store.lengths
         for force in (loss.matrix.T @ loss.slope() for loss in self.losses if not loss.is_stored):
             self.gradient += force
             spread += np.abs(force)
@@ -147,7 +149,7 @@ class Descent:
                 mixed = self.store.by_groups(variables, rows, vectors)
                 forms.append(-(mixed.T @ mixed))
         weights = np.concatenate([loss.weights(self.damping) for loss in self.stored]) if self.stored else ONE
-        weights = weights[:1] if weights.min() == weights.max() else self.store.by_layers(weights)
+        weights = self.store.by_layers(weights) if count(weights != weights[0]) else weights[:1]
         x, gradient = self.x[variables], self.gradient[variables]
         return Model(
             self.store, variables, table, self.group[variables], x, gradient, weights, diagonal, forms, self.pace

@@ -33,6 +33,35 @@ def slopes(table: Array, x: Array, gradient: Array) -> tuple[Array, Array]:
 
 
 @njit(cache=True)
+def extremes(rise: Array, fall: Array, is_tied: Array) -> tuple[float, float, float]:
+    """The slope that the tied variables share, and the worst violations among them and among the others."""
+    least, most, loose_rise, loose_fall, total, free = np.inf, -np.inf, 0.0, 0.0, 0.0, 0
+    for j in range(len(rise)):
+        if is_tied[j]:
+            least, most = min(least, rise[j]), max(most, fall[j])
+            if rise[j] == fall[j]:
+                total, free = total + rise[j], free + 1
+        else:
+            loose_rise, loose_fall = min(loose_rise, rise[j]), max(loose_fall, fall[j])
+    if not free:
+        for end in (least, most):
+            if np.isfinite(end):
+                total, free = total + end, free + 1
+    return total / max(free, 1), most - least, loose_fall - loose_rise
+
+
+@njit(cache=True)
+def without_units(t: Array, unit: Array, table: Array) -> Array:
+    """t / unit, with every variable that is at one of the table's bounds or kinks exactly there."""
+    x = t / unit
+    for row in (CENTRE, LOWER, UPPER):
+        for j in range(len(x)):
+            if t[j] == table[row, j] * unit[j]:
+                x[j] = table[row, j]
+    return x
+
+
+@njit(cache=True)
 def _argmin(bits: Array) -> int:
     """Of floats seen as integers, whose order differs only in sign. Unlike np.argmin, it uses vector instructions."""
     least, found = MAGNITUDE, 0

@@ -20,6 +20,13 @@ NEVER, EVICTED = -1, -2
 WIDE_FACTOR = 128
 
 
+def _distinct(points: Array) -> tuple[Array, Array]:
+    """The distinct points in order, and where each one is among them. They are usually so already."""
+    if np.count_nonzero(points[1:] <= points[:-1]):
+        return np.unique(points, return_inverse=True)
+    return points, np.arange(len(points))
+
+
 class Rows:
     has_cheap_blocks = True
 
@@ -50,7 +57,7 @@ class Rows:
         return rows * len(self.points) * ENTRY
 
     def change(self, moved: Array, move: Array, are_free: Array) -> Array:
-        rows, which = np.unique(self.piece.point[moved], return_inverse=True)
+        rows, which = _distinct(self.piece.point[moved])
         amounts = np.bincount(which, move * self.piece.scale[moved])
         return self.piece.scale * self._product(rows, amounts, np.bincount(which, are_free) > 0)[self.piece.point]
 
@@ -73,7 +80,7 @@ class GivenRows(Rows):
 
 class FactoredRows(Rows):
     def __init__(self, source: Factored, point: Array, scale: Array) -> None:
-        points, point = np.unique(point, return_inverse=True)
+        points, point = _distinct(point)
         self.source = (
             Factored(source.factor[points], source.weights) if len(points) < source.factor.shape[0] else source
         )
@@ -92,7 +99,7 @@ class KernelRows(Rows):
     """Keeps the rows of free variables in a ring. Fresh memory is slow, so it grows only as misses show the need."""
 
     def __init__(self, source: Kernel, point: Array, scale: Array, memory: Array) -> None:
-        points, point = np.unique(point, return_inverse=True)
+        points, point = _distinct(point)
         self.kernel, self.dtype, count = source.subset(points, memory.dtype), memory.dtype, len(points)
         super().__init__(Piece(self.kernel, point, scale), points)
         slots = min(count, len(memory) // count)

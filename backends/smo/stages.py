@@ -12,15 +12,16 @@ import numpy as np
 
 from karush.backends.boxed import face
 from karush.backends.boxed.pieces import pieces_of
-from karush.backends.boxed.progress import AIM, Patience, relative_error
-from karush.backends.boxed.split import CENTRE, HIGH, LINEAR, LOW, LOWER, RIDGE, UPPER, penalty, split_of
+from karush.backends.boxed.progress import AIM, Patience, penalty, relative_error
+from karush.backends.boxed.split import CENTRE, HIGH, LINEAR, LOW, LOWER, RIDGE, UPPER, split_of
 from karush.backends.operators import Kernel
 from karush.backends.program import Candidate, Program
 from karush.backends.run import KEEP_POINTS_UP_TO, Run
+from karush.backends.smo.pairs import without_units
 from karush.backends.smo.rows import suits_single_precision
 from karush.backends.smo.working import Active, Survey
 from karush.errors import BackendError
-from karush.function import Array
+from karush.function import Array, filled
 
 STAGES = 60
 # A routed run gives up after this many stages that do not halve its error, unless only it can take the kernel.
@@ -42,8 +43,9 @@ ROUNDING = 1e-15
 def _in_units(table: Array, unit: Array) -> Array:
     """The separable part in the variables unit x."""
     result = table.copy()
-    result[[LOWER, UPPER]] = np.sort(table[[LOWER, UPPER]] * unit, axis=0)
-    result[[LOW, HIGH]] = np.sort(table[[LOW, HIGH]] / unit, axis=0)
+    for low, high, scale in ((LOWER, UPPER, np.multiply), (LOW, HIGH, np.divide)):
+        ends = scale(table[low], unit), scale(table[high], unit)
+        result[low], result[high] = np.minimum(*ends), np.maximum(*ends)
     result[CENTRE] *= unit
     result[RIDGE] /= unit**2
     result[LINEAR] /= unit
@@ -74,9 +76,9 @@ class Decomposition:
 
     def balance(self) -> float:
         """Meet the equality by moving few variables, free ones first. Returns the amount that there is no room for."""
-        t, tied = self.t, np.flatnonzero(self.is_tied)
+        t, tied = self.t, self.is_tied.nonzero()[0]
         short = self.total - t[tied].sum()
-        rounding = ROUNDING * np.sqrt(len(t)) * (abs(self.total) + np.abs(t[tied]).sum())
+        rounding = ROUNDING * len(t) ** 0.5 * (abs(self.total) + np.abs(t[tied]).sum())
         if abs(short) <= rounding:
             return 0.0
         tied = tied[np.argsort(~face.is_free(self.table, t)[tied], kind="stable")]
@@ -87,12 +89,7 @@ class Decomposition:
         return 0.0 if left[-1] <= rounding else float(np.sign(short) * left[-1])
 
     def point(self) -> Array:
-        """x, with every variable that is at a bound or a kink exactly there."""
-        x = self.t / self.unit
-        for row in (CENTRE, LOWER, UPPER):
-            exact = self.split.table[row]
-            x = np.where(self.t == exact * self.unit, exact, x)
-        return x
+        return without_units(self.t, self.unit, self.split.table)
 
     def survey(self, tol: float) -> Survey:
         """Work out the gradient afresh, by the very products that the certificate will ask for."""
@@ -104,7 +101,7 @@ class Decomposition:
             force += quadratic.argument.matrix.T @ product
             self.value += float(z @ product) / 2
         self.gradient = (force + table[LINEAR] + table[RIDGE] * x) / self.unit
-        self.spread = np.full(len(x), np.abs(self.gradient).mean())
+        self.spread = filled(len(x), np.abs(self.gradient).sum() / len(x))
         return Survey(self.table, self.is_tied, self.t, self.gradient, self.spread, tol)
 
     def candidate(self, survey: Survey) -> Candidate:

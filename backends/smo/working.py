@@ -8,8 +8,8 @@ import numpy as np
 
 from karush.backends.boxed import CALL, ENTRY, count, face
 from karush.backends.boxed.pieces import Piece
-from karush.backends.boxed.progress import assess
-from karush.backends.boxed.split import LOWER, RIDGE, UPPER, kink_value
+from karush.backends.boxed.progress import assess, kink_value
+from karush.backends.boxed.split import LOWER, RIDGE, UPPER
 from karush.backends.operators import to_dense
 from karush.backends.smo import pairs
 from karush.backends.smo.rows import rows_of
@@ -57,7 +57,9 @@ class Active:
         self.pieces, self.variables = pieces, variables
         self.table, self.is_tied, self.x, self.gradient = table.take(variables, 1), is_tied[variables], x, gradient
         split = max(int((1 - RING_SHARE) * len(memory)), (min(2 * size, len(x)) + 1) ** 2)
-        self.memory, rings = memory[:split], np.array_split(memory[split:], max(1, len(pieces)))
+        self.memory, spare = memory[:split], memory[split:]
+        each = len(spare) // max(1, len(pieces))
+        rings = (spare[k * each : (k + 1) * each] for k in range(len(pieces)))
         self.rows = [rows_of(piece, variables, ring) for piece, ring in zip(pieces, rings)]
         self.size, self.largest = (
             size,
@@ -159,17 +161,8 @@ class Survey:
 
     def __init__(self, table: Array, is_tied: Array, x: Array, gradient: Array, spread: Array, tol: float) -> None:
         self.rise, self.fall = rise, fall = pairs.slopes(table, x, gradient)
-        least, most = rise.min(initial=np.inf, where=is_tied), fall.max(initial=-np.inf, where=is_tied)
-        if len(level := rise[(rise == fall) & is_tied]):
-            self.multiplier = -float(level.mean())
-        else:
-            ends = [end for end in (least, most) if np.isfinite(end)]
-            self.multiplier = -float(np.mean(ends)) if ends else 0.0
-        loose = 0.0
-        if not is_tied.all():
-            loose = fall.max(initial=0.0, where=~is_tied) - rise.min(initial=0.0, where=~is_tied)
-        self.is_about_tied = bool(most - least > loose)
-        self.violation = float(max(most - least, loose))
+        level, tied, loose = pairs.extremes(rise, fall, is_tied)
+        self.multiplier, self.is_about_tied, self.violation = -level, tied > loose, max(tied, loose)
         self.balanced = gradient + self.multiplier * is_tied
         self.urgency, self.stationarity, self.gap = assess(table, NO_GROUPS, 0, x, self.balanced, spread, tol)
 
