@@ -11,7 +11,7 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 from karush.backends.boxed import DENSE_ENTRY, ENTRY
-from karush.function import Array
+from karush.function import Array, filled
 
 FAST = {"reassoc", "contract"}
 NO_INDICES = np.empty(0, np.uint32)
@@ -48,7 +48,7 @@ class Columns(NamedTuple):
             matrix.sum_duplicates()
             data, indices, limits = matrix.data, matrix.indices.astype(np.uint32), matrix.indptr
         places[:, 0], places[:, 1] = limits[:-1], limits[1:]
-        return Columns(data, indices, places, np.ones(size), size, size)
+        return Columns(data, indices, places, filled(size, 1.0), size, size)
 
     @property
     def layout(self) -> Layout:

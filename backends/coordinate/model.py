@@ -82,7 +82,7 @@ class Model:
             self.curvature = self.columns.squares(weights) + diagonal
         self.is_gram = self.gram is not None
         self.state = np.zeros(size if self.is_gram else store.rows)
-        self.has_groups = bool(table[RADIUS].any())
+        self.has_groups = count(table[RADIUS]) > 0
         self.edges, self.bend = np.arange(size + 1), self.curvature
         if self.has_groups:
             self.edges = np.flatnonzero(np.r_[True, (group[1:] != group[:-1]) | (group[1:] < 0), True])

@@ -12,6 +12,7 @@ from karush.backends.boxed.face import LARGEST_FACE
 from karush.backends.boxed.pieces import identity_of
 from karush.backends.boxed.split import diagonal_of, peel
 from karush.backends.coordinate.columns import NO_INDICES, ONE, Columns, scale_entries, submatrix
+from karush.backends.linalg.dense import end_to_end
 from karush.backends.operators import Blocks, Kronecker, Matrix, Operator, Product, Scaled, to_dense
 from karush.backends.operators.base import is_one, row_chunks
 from karush.function import Array
@@ -151,11 +152,11 @@ class Store:
         heights = [matrix.shape[0] // self.layers for matrix in self.matrices]
         if all(operator is None or _is_dense(peel(operator)[1]) for operator in operators):
             rows = self._next_rows(wanted, is_whole=2 * (block.stop - block.start) > len(self.slot))
-            for operator, piece in zip(operators, np.split(rows, np.cumsum(heights, dtype=int), axis=1)):
+            for operator, piece in zip(operators, end_to_end(heights)):
                 if operator is None:
-                    piece[:] = 0.0
+                    rows[:, piece] = 0.0
                 else:
-                    self._rows_of(operator, wanted, piece)
+                    self._rows_of(operator, wanted, rows[:, piece])
             return rows
         stack = [
             np.zeros((len(wanted), height)) if operator is None else self._rows_of(operator, wanted)
