@@ -9,15 +9,17 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse
+from scipy.linalg import lapack
 
 from karush.backends.operators import Blocks, Matrix, Operator, Scaled, to_dense
 from karush.backends.program import Affine, Candidate, Constraint, Program, Quadratic, Term
 from karush.compiler.lowering.compose import is_sparse
 from karush.compiler.reductions.blocks import combined
-from karush.function import Array
+from karush.function import Array, filled
 
 Value = TypeVar("Value")
 SAMPLED_ROWS, FEWEST_ROWS, MOST_COLUMNS = 16, 3, 4000
@@ -41,7 +43,7 @@ def _sample(affine: Affine, fewest: int = 2) -> tuple[Array, Array] | None:
     rows = _evenly_spaced(affine.rows)
     sample = np.concatenate([to_dense(taken.explicit()) for _, part in tables if (taken := part.rows(rows))], axis=1)
     columns = np.concatenate([np.arange(place.start, place.stop) for place, _ in tables])
-    full = np.flatnonzero(sample.all(axis=0))
+    full = np.logical_and.reduce(sample, axis=0).nonzero()[0]
     return (sample.take(full, axis=1), columns[full]) if len(full) >= fewest else None
 
 
@@ -55,7 +57,7 @@ def _may_hold_multiples(sample: Array) -> bool:
     """Columns within SPREAD of a multiple of each other grow alike from the first row to the last, to twice that."""
     growth = sample[-1] / sample[0]
     growth.sort()
-    return bool((growth[1:] - growth[:-1] <= 3 * SPREAD * np.abs(growth[1:])).any())
+    return bool(np.count_nonzero(growth[1:] - growth[:-1] <= 3 * SPREAD * np.abs(growth[1:])))
 
 
 def _spreads(sample: Array, pivot: int) -> tuple[Array, Array]:
@@ -64,14 +66,23 @@ def _spreads(sample: Array, pivot: int) -> tuple[Array, Array]:
     return means, np.abs(quotients - means).max(axis=0) / np.abs(quotients[0])
 
 
+_collinear: WeakKeyDictionary[Affine, bool] = WeakKeyDictionary()
+
+
 def is_collinear(program: Program) -> bool:
     """Whether a loss with no penalty has columns that nearly depend on each other, or on a constant."""
-    found = _sample(program.terms[0].argument, 1) if len(program.terms) == 1 and not program.quadratics else None
-    if found is None:
+    if len(program.terms) != 1 or program.quadratics:
         return False
-    columns = np.column_stack([found[0] / np.abs(found[0]).max(axis=0), np.ones(len(found[0]))])
-    shares = (values := np.linalg.svd(columns, compute_uv=False)) / values[0]
-    return bool(((shares > LEAST_SPREAD) & (shares < SPREAD_IF_SHARED)).any())
+    if (affine := program.terms[0].argument) not in _collinear:  # it is asked before the solve and after it
+        _collinear[affine] = (found := _sample(affine, 1)) is not None and _nearly_dependent(found[0])
+    return _collinear[affine]
+
+
+def _nearly_dependent(sample: Array) -> bool:
+    columns = filled((len(sample), sample.shape[1] + 1), 1.0)
+    columns[:, 1:] = sample / np.abs(sample).max(axis=0)
+    largest, *others = lapack.dgesdd(columns, compute_uv=False)[1].tolist()
+    return any(LEAST_SPREAD * largest < value < SPREAD_IF_SHARED * largest for value in others)
 
 
 def find_centring(program: Program, cache: dict[Any, Any]) -> Centring | None:
