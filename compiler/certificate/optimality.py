@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ class Verdict:
 
 
 def _relative(amount: float, size: float) -> float:
-    return 0.0 if amount == 0 else amount / size if size > 0 and np.isfinite(amount + size) else np.inf
+    return 0.0 if amount == 0 else amount / size if size > 0 and isfinite(amount + size) else np.inf
 
 
 class Examination:
@@ -123,10 +124,10 @@ class Examination:
         taken = room <= np.abs(x)
         residual = np.where(taken, 0.0, gradient)
         errors, unexcused = ratio(residual, sizes), 0.0
-        if errors.max(initial=0.0) > self.tol:
-            sizes = np.maximum(sizes, self._column_sizes(self.forces, errors > self.tol))
+        if np.count_nonzero(failing := errors > self.tol):
+            sizes = np.maximum(sizes, self._column_sizes(self.forces, failing))
             errors = ratio(residual, sizes)
-        if is_levered or errors.max(initial=0.0) > self.tol or abs(residual @ x) > self.tol * self.point.value_size:
+        if is_levered or np.count_nonzero(errors > self.tol) or abs(residual.dot(x)) > self.tol * self.point.value_size:
             rounding = np.sign(residual) * np.minimum(np.abs(residual), self._gradient_rounding())
             residual -= rounding
             errors = ratio(residual, self._full_column_sizes())
@@ -134,19 +135,19 @@ class Examination:
             taken, residual[far], rounding[far], errors[far] = taken | far, 0.0, 0.0, 0.0
             unexcused = max(0.0, abs(float(rounding @ x)) - MOST_ROUNDING * self.point.terms_size)
             unexcused = unexcused if unexcused and least_value(program) == -np.inf else 0.0
-        gap = self.gap + float(np.abs(gradient[taken]) @ room[taken]) + abs(float(residual @ x)) + unexcused
+        gap = self.gap + float(np.abs(gradient[taken]).dot(room[taken])) + abs(float(residual.dot(x))) + unexcused
         return float(errors.max(initial=0.0)), np.where(taken, gradient, 0.0), gap
 
     def _gradient(self) -> tuple[Array, Array, bool]:
         """The Lagrangian's gradient, the sum of its parts' sizes, and whether multipliers dwarf the objective."""
         gradient, sizes, extent = self.program.linear.copy(), np.abs(self.program.linear), np.abs(self.point.x)
-        works = [float(sizes @ extent)]
+        works = [float(sizes.dot(extent))]
         for matrix, dual in self.forces:
             for place, part in matrix.parts:
                 force = part.T @ dual
                 gradient[place] += force
                 sizes[place] += np.abs(force)
-            works.append(float(sizes @ extent))
+            works.append(float(sizes.dot(extent)))
         return gradient, sizes, works[-1] > FAR * works[len(self.objective_forces)] > 0
 
     def _column_sizes(self, forces: list[tuple[Blocks, Array]], wanted: Array | None = None) -> Array:
@@ -154,7 +155,7 @@ class Examination:
         sizes = np.abs(self.program.linear)
         for matrix, dual in forces:
             for place, part in matrix.parts:
-                if wanted is None or wanted[place].any():
+                if wanted is None or np.count_nonzero(wanted[place]):
                     sizes[place] += part.T.magnitude(np.abs(dual))
         return sizes
 
@@ -210,7 +211,7 @@ class Examination:
         dual, bound_forces, gap = self.stationarity()
         point = self.point
         certificate = Certificate(self.primal(), dual, self.relative_gap(gap), self.tol)
-        if not np.isfinite(point.value):
+        if not isfinite(point.value):
             certificate = certificate._replace(gap=np.inf)
         candidate = Candidate(point.x, self.multipliers, self.slopes)
         return Verdict(candidate, point.value, bound_forces, certificate)
