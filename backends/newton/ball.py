@@ -25,6 +25,7 @@ from karush.function import Array
 ROUNDS = 3  # each starts from the true gradient at the point that the last one found
 TRIALS = 40
 NEAR_SURFACE = 1e-7  # from here one step along the tangent reaches the surface to rounding
+MOST_LENGTHENING = 2.0  # of Newton's step, by Halley's correction
 SHIFT = 1e-14
 # These are for conjugate gradients.
 SOLVES_PER_TRIAL = 4
@@ -117,6 +118,7 @@ def _search(program: Program, ball: Ball, centre: Array, multiplier: float, run:
         multiplier = multiplier or float(np.sum(point.gradient[sizes > 0] ** 2 / sizes[sizes > 0])) ** 0.5 / ball.radius
     pencil = (FoldedPencil if system.is_plain else Pencil)(system, point, ball)
     first_pull, tol = ball.weights * at_centre, run.settings.tol
+    may_lengthen = not system.is_iterative
     for _ in range(TRIALS):
         pencil.factor(multiplier)
         step, move = pencil.step(multiplier * first_pull, tol / 100)
@@ -132,7 +134,13 @@ def _search(program: Program, ball: Ball, centre: Array, multiplier: float, run:
         if is_inside:
             break
         tangent, turn = pencil.tangent(pull)
-        change = max(-multiplier * (GREATEST_FALL if system.is_iterative else 1), -excess * length**2 / turn.dot(pull))
+        slope = turn.dot(pull)
+        change = max(-multiplier * (GREATEST_FALL if system.is_iterative else 1), -excess * length**2 / slope)
+        # Plain steps never pass the root from below, so once a longer one has, they finish the search.
+        may_lengthen = may_lengthen and excess > 0
+        if may_lengthen:
+            bend = turn.dot(ball.weights * turn) / slope - slope / length**2
+            change /= max(1 + 1.5 * change * bend, 1 / MOST_LENGTHENING)
         if not isfinite(change):
             break
         x, multiplier = x + change * tangent, multiplier + change
