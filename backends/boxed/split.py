@@ -74,7 +74,7 @@ class Split:
         self.table = np.zeros((8, program.size))
         self.table[LOWER], self.table[UPPER], self.table[LINEAR] = program.lower, program.upper, program.linear
         self.group = np.full(program.size, -1)
-        self.groups, self.constant = 0, program.constant
+        self.groups, self.constant, self.is_bounded = 0, program.constant, program.is_bounded
         self.kinks: list[tuple[Term, Selection]] = []
         self.norms: list[tuple[Term, Selection]] = []
         self.ridges: list[Term | Quadratic] = []
@@ -157,7 +157,7 @@ class Split:
             wanted -= pull
         low, high = table[LOW], table[HIGH]
         taken = np.minimum(np.maximum(wanted, low), high)
-        if self.kinks:
+        if self.kinks and self.is_bounded:
             # Where a bound takes up the rest, the kink keeps its own slope.
             is_held = ((x == table[LOWER]) | (x == table[UPPER])) & (x != table[CENTRE])
             taken = np.where(is_held, np.where(x > table[CENTRE], high, low), taken)
@@ -181,7 +181,8 @@ def _slope_range(term: Term, selection: Selection) -> tuple[Array, Array] | None
     piecewise = term.function.piecewise or ((-1.0, 1.0, 0.0) if term.function.is_euclidean_norm else None)
     if piecewise is None or piecewise[2]:
         return None
-    first, second = ((term.weight * limit)[selection.rows] * selection.scale for limit in piecewise[:2])
+    rows, _, scale = selection
+    first, second = (term.weight * piecewise[0])[rows] * scale, (term.weight * piecewise[1])[rows] * scale
     return np.minimum(first, second), np.maximum(first, second)
 
 

@@ -15,7 +15,7 @@ from karush.backends.coordinate.columns import NO_INDICES, ONE, Columns, scale_e
 from karush.backends.linalg.dense import end_to_end
 from karush.backends.operators import Blocks, Kronecker, Matrix, Operator, Product, Scaled, to_dense
 from karush.backends.operators.base import is_one, row_chunks
-from karush.function import Array
+from karush.function import Array, filled
 
 # What it costs to get an entry ready for a sparse Gram matrix, beside an entry of a plain loop.
 SPARSE_SETUP = 15
@@ -75,7 +75,7 @@ class Store:
         self.span = self.rows // self.layers
         self.data, self.indices, self.filled, self.is_dense = np.empty(0), NO_INDICES, 0, True
         self.places, self.is_missing, self.norms = np.zeros((size, 3), np.intp), np.ones(size, bool), np.zeros(size)
-        self.scales = np.ones(size)
+        self.scales = filled(size, 1.0)
         self.is_borrowed = len(found) == 1 and found[0][1].matrix.shape[1] == blocks[-1].stop and self._borrow()
         self._extending = 0.0  # the seconds spent on reading the Gram matrix's members again
         self._by_column: dict[int, Any] = {}

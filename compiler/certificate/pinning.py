@@ -7,7 +7,7 @@ import numpy as np
 from karush.backends.operators import Diagonal
 from karush.backends.program import Program, Term
 from karush.compiler.certificate.scales import ROUNDING
-from karush.function import Array
+from karush.function import Array, filled
 
 
 def unpinned(program: Program) -> Array:
@@ -16,11 +16,15 @@ def unpinned(program: Program) -> Array:
     for term in (*program.terms, *limited):
         if (found := _on_one_block(term)) and term.function.degree and not term.function.has_domain:
             place, scales = found
-            may_be_outweighed = term.function.degree == 1 and term not in limited and program.linear[place].any()
-            probe = np.ones((term.groups, term.width))
-            if not may_be_outweighed and all((term.function.value(sign * probe) > 0).all() for sign in (1, -1)):
+            may_be_outweighed = (
+                term.function.degree == 1 and term not in limited and np.count_nonzero(program.linear[place])
+            )
+            probe = filled((term.groups, term.width), 1.0)
+            if not may_be_outweighed and all(
+                np.count_nonzero(term.function.value(z) > 0) == term.groups for z in (probe, -probe)
+            ):
                 free[place] &= scales == 0
-    return _outside_budgets(program, free) if program.constraints and free.any() else free
+    return _outside_budgets(program, free) if program.constraints and np.count_nonzero(free) else free
 
 
 def _on_one_block(term: Term) -> tuple[slice, Array] | None:

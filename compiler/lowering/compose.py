@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from karush.backends.operators import Diagonal, Kronecker, Matrix, Operator, Product, Scaled, Total, to_dense
-from karush.backends.operators.base import is_one
+from karush.backends.operators.base import is_one, scale_rows
 from karush.function import Array, filled
 
 # A product is multiplied out if the result is at most this many times the size of its factors, or is tiny.
@@ -38,7 +38,8 @@ def scaled(left: float | Array, operator: Operator, right: float | Array = 1.0) 
     if isinstance(operator, Scaled):
         return Scaled(left * operator.left, operator.inner, operator.right * right)
     if isinstance(operator, Matrix) and not operator.is_sparse and 1 in operator.shape:
-        return Matrix(np.asarray(left).reshape(-1, 1) * operator.array * right)
+        array = scale_rows(left, operator.array)
+        return Matrix(array if is_one(right) else array * right)
     return Scaled(left, operator, right)
 
 

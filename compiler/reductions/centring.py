@@ -38,7 +38,7 @@ def _is_table(part: Operator) -> bool:
 def _sample(affine: Affine, fewest: int = 2) -> tuple[Array, Array] | None:
     """Some evenly spaced rows of the columns that have no zero among them, and where those columns are in x."""
     tables = [(place, part) for place, part in affine.matrix.parts if _is_table(part)]
-    if affine.rows < FEWEST_ROWS or sum(part.shape[1] for _, part in tables) < fewest:
+    if not tables or affine.rows < FEWEST_ROWS or sum(part.shape[1] for _, part in tables) < fewest:
         return None
     rows = _evenly_spaced(affine.rows)
     sample = np.concatenate([to_dense(taken.explicit()) for _, part in tables if (taken := part.rows(rows))], axis=1)
