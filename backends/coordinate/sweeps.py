@@ -93,11 +93,11 @@ def _is_stuck(table: Array, j: int, here: float, slope: float, margin: float) ->
 
 @loop
 def _one_pass(
-    problem: tuple[Any, ...], trial: Array, order: Array, live: int, margin: float, gains: Array, random: Array
+    problem: tuple[Any, ...], scratch: tuple[Array, ...], order: Array, live: int, margin: float, last_x: Array
 ) -> tuple[int, float, float, float]:
     """Over the first `live` blocks of `order`. Returns how many stay, the gain, the next margin and the work."""
     layout, weights, is_gram, state, base, diagonal, curvature, table, edges, x = problem
-    places, scales = layout[2], layout[3]
+    places, scales, (trial, gains, random) = layout[2], layout[3], scratch
     for k in range(live - 1, 0, -1):
         random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         other = ((random[0] >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
@@ -131,8 +131,9 @@ def _one_pass(
                 steepest, work = max(steepest, bend * abs(step)), work + places[j, 1] - places[j, 0]
                 x[j] = trial[j]
         gains[block], gain = own, gain + own
-        # A lone variable that would stay put even if its slope changed by the margin is set aside.
-        if own > 0 or radius > 0 or margin == np.inf or not _is_stuck(table, first, x[first], slope, margin):
+        # A lone variable that would stay put even if its slope changed by the margin is set aside, once at rest.
+        is_moving = own > 0 or x[first] != last_x[first]
+        if is_moving or radius > 0 or margin == np.inf or not _is_stuck(table, first, x[first], slope, margin):
             order[kept] = block
             kept += 1
     return kept, gain if gain > noise else 0.0, MARGIN * steepest, work
@@ -164,19 +165,21 @@ def sweep(
     target, or below `share` of the first pass's. Returns the first and the last gain (zero if that is only rounding),
     and the entries visited in the last pass and in all.
     """
-    order, trial = np.arange(len(problem[-2]) - 1), np.empty(len(problem[-1]))
-    hot, gains, random = order.copy(), np.empty(len(order)), np.full(1, 2 * seed + 1, np.uint64)
+    state, curvature, x, order = problem[3], problem[6], problem[-1], np.arange(len(problem[-2]) - 1)
+    hot, gains = order.copy(), np.empty(len(order))
+    scratch = np.empty(len(x)), gains, np.full(1, 2 * seed + 1, np.uint64)
     live, margin, opening, gain, last_work, work = len(order), np.inf, 0.0, 0.0, 0.0, 0.0
-    state, curvature, x = problem[3], problem[6], problem[-1]
     last_state, last_x, start, lowest, straight = state.copy(), x.copy(), x.copy(), np.inf, 0
     for done in range(passes):
-        if done and last_work > len(state):
+        if done and last_work < len(state):
+            last_x = x  # from here on momentum would cost more than a pass
+        elif done and last_x is not x:
             straight = 0 if gain > SETBACK * lowest or _has_turned(x, start, last_x, curvature) else straight + 1
             momentum = max(MOMENTUM, straight / (straight + RUN_UP)) if straight > 1 else 0.0
             _extrapolate(x, last_x, momentum)
             _extrapolate(state, last_state, momentum)
             start, lowest = x.copy(), min(lowest, gain)
-        live, gain, margin, last_work = _one_pass(problem, trial, order, live, margin, gains, random)
+        live, gain, margin, last_work = _one_pass(problem, scratch, order, live, margin, last_x)
         opening, work = opening if done else gain, work + last_work
         if gain <= max(share * opening, target):
             break
@@ -187,6 +190,6 @@ def sweep(
             count += gains[order[position]] > level
         allowed, repeated = work + HOT_WORK * last_work, np.inf
         while count > 1 and work < allowed and repeated > HOT_SHARE * gain:
-            count, repeated, _, extra = _one_pass(problem, trial, hot, count, np.inf, gains, random)
+            count, repeated, _, extra = _one_pass(problem, scratch, hot, count, np.inf, x)
             work += extra
     return opening, gain, last_work, work
