@@ -62,7 +62,7 @@ class Embedding:
         self.signs = np.concatenate([-np.ones(len(problem.q)), np.ones(len(problem.b))])
         first = self.cones.matrices[0].rows.start if self.cones.matrices else len(problem.b)
         self.matrix_rows = slice(first, None)
-        self.is_linear = self.cones.parts == [self.cones.orthant] and not len(problem.P.rows)
+        self.is_linear = self.cones.is_flat and not len(problem.P.rows)
 
 
 class Linearisation:

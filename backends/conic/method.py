@@ -13,8 +13,10 @@ from karush.backends.conic.start import starting_point
 from karush.function import Array
 
 # The share of the way to the boundary that a step goes: the further the predictor got, the nearer the last figure.
-# A curved cone punishes a point near its boundary more, so there a short step keeps further off.
+# A short step keeps further off.
 CAUTIOUS_SHARE, USUAL_SHARE, BOLD_SHARE = 0.9, 0.99, 0.9999
+# Flat cones forgive a point near their boundary: they need these shares of the margin, and of the most centring.
+FLAT_MARGIN, FLAT_CENTRING = 0.1, 0.25
 LONGEST_STEP = 1 / USUAL_SHARE
 SHORTEST_STEP = 1e-6
 # Relative to the iterate: where the regularisation starts, and the range in which it stays.
@@ -78,7 +80,7 @@ def _predict_and_correct(here: Linearisation) -> Move:
     predictor = here.step(direction, aim)
     reach = here.longest(predictor, 1.0)
 
-    centring = (1 - reach) ** 3
+    centring = (1 - reach) * min((1 - reach) ** 2, FLAT_CENTRING if embedding.cones.is_flat else 1.0)
     target = centring * here.mu
     shift = embedding.cones.shift(target, predictor.s, predictor.v[embedding.z])
     aim = Aim(1 - centring, shift, aim.last_shift + predictor.tau * predictor.kappa - target)
@@ -97,9 +99,9 @@ def _predict_and_correct(here: Linearisation) -> Move:
 
     refined, error = here.refined(direction, aim)
     move = move if refined is direction else _move(here, refined, aim)
-    share = USUAL_SHARE
-    if embedding.cones.parts != [orthant]:
-        share = CAUTIOUS_SHARE + (USUAL_SHARE - CAUTIOUS_SHARE) * min(move.length, 1.0)
+    share = CAUTIOUS_SHARE + (USUAL_SHARE - CAUTIOUS_SHARE) * min(move.length, 1.0)
+    if embedding.cones.is_flat:
+        reach = 1 - (1 - reach) * FLAT_MARGIN
     return Move(move.step, move.length, min(max(reach, share), BOLD_SHARE), error)
 
 

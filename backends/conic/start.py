@@ -20,15 +20,14 @@ def starting_point(embedding: Embedding) -> Point:
     kkt.update()
     if not kkt.factor(REGULARISATION, REGULARISATION):
         return central
-    if len(embedding.problem.P.rows) or not cones.degree:
-        primal = dual = kkt.solve(-embedding.data)
-    else:
-        primal, dual = (kkt.solve(-embedding.data * (embedding.signs == sign)) for sign in (1, -1))
     if not cones.degree:
-        return Point(primal, centre, 1.0, REGULARISATION)
+        return Point(kkt.solve(-embedding.data), centre, 1.0, REGULARISATION)
 
+    primal, dual = (kkt.solve(-embedding.data * (embedding.signs == sign)) for sign in (1, -1))
     s, z = -primal[embedding.z], dual[embedding.z]
     s[: cones.parts[0].rows.start] = 0.0
+    if cones.is_flat:  # mirrored, so that one large violation does not push every entry out
+        s, z = np.abs(s), np.where(centre > 0, np.abs(z), z)
     s, z = (v + (max(-1.5 * cones.margin(v), 0.0) + CLEARANCE) * centre for v in (s, z))
     s, z = s + s @ z / (2 * z @ centre) * centre, z + s @ z / (2 * s @ centre) * centre
     return Point(np.concatenate([primal[embedding.x], z]), s, 1.0, float(s @ z) / cones.degree)

@@ -30,6 +30,7 @@ class Product:
         self.size, self.degree = len(problem.b), sum(cone.degree for cone in self.parts)
         self.is_symmetric = all(cone.is_symmetric for cone in self.parts)
         self.orthant = next((cone for cone in self.parts if isinstance(cone, Nonnegative)), None)
+        self.is_flat = self.parts == [self.orthant]  # no cone is curved
         self.matrices = [cone for cone in self.parts if isinstance(cone, Semidefinite)]
         self.vectors = [cone for cone in self.parts if cone not in self.matrices]
 
