@@ -5,7 +5,6 @@ SciPy hands over no rays, so each is found as the solution of one more linear pr
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,14 @@ import scipy.sparse
 
 from karush.backends.loading import loading_time
 from karush.backends.program import Candidate, Constraint, Program
-from karush.backends.run import Run
+from karush.backends.run import Run, Settings
 from karush.function import Array
 
 OPTIONS: dict[str, Any] = {}
 TIGHTEST_TOL = 1e-10  # the least that HiGHS takes; its tolerances are absolute
 # A routed solve stops here: so many pivots take as long as the interior-point method's whole run.
 ROUTED_PIVOTS = 1500
-SOLVED, AT_LIMIT = 0, 1
+SOLVED, AT_LIMIT, INFEASIBLE, UNBOUNDED = range(4)
 
 
 def refusal(program: Program) -> str | None:
@@ -57,70 +56,76 @@ class Rows:
 
 
 class Linear:
-    def __init__(self, program: Program, run: Run) -> None:
-        self.program, self.run = program, run
+    def __init__(self, program: Program, settings: Settings) -> None:
+        self.program, self.settings = program, settings
         self.equal, self.below = Rows(program, "equality"), Rows(program, "inequality")
 
-    def _solve(
-        self, cost: Array, equal: tuple[Any, Array], below: tuple[Any, Array], lower: Array, upper: Array
-    ) -> Any:
+    def _solve(self, cost: Array, equal: tuple[Any, Any], below: tuple[Any, Any], lower: Array, upper: Array) -> Any:
         from scipy.optimize import linprog
 
-        self.run.check_clock()
-        settings = self.run.settings
+        settings = self.settings
         tol = max(settings.tol / 10, TIGHTEST_TOL)
-        options: dict[str, Any] = {"primal_feasibility_tolerance": tol, "dual_feasibility_tolerance": tol}
-        options["simplex_dual_edge_weight_strategy"] = "devex"
-        options["maxiter"] = ROUTED_PIVOTS if settings.routed else settings.max_iter or np.iinfo(np.int32).max
-        options["time_limit"] = max(settings.deadline - time.perf_counter(), 0.0)
+        options = {
+            "primal_feasibility_tolerance": tol,
+            "dual_feasibility_tolerance": tol,
+            "simplex_dual_edge_weight_strategy": "devex",
+            "maxiter": ROUTED_PIVOTS if settings.routed else settings.max_iter,
+            "time_limit": max(settings.seconds_left, 0.0),
+        }
         scaled = cost / (np.abs(cost).max() or 1.0)
         return linprog(scaled, *below, *equal, np.column_stack([lower, upper]), method="highs-ds", options=options)
 
-    def candidate(self, result: Any, scale: float) -> Candidate:
+    def candidate(self, result: Any) -> Candidate:
+        scale = np.abs(self.program.linear).max()
         multipliers = self.equal.multipliers(scale * result.eqlin.marginals)
         multipliers |= self.below.multipliers(scale * result.ineqlin.marginals)
-        return Candidate(result.x[: self.program.size], multipliers)
+        return Candidate(result.x, multipliers)
 
     def optimum(self) -> Any:
         program, equal, below = self.program, self.equal, self.below
         rows = (equal.matrix, equal.side), (below.matrix, below.side)
         return self._solve(program.linear, *rows, program.lower, program.upper)
 
-    def proves_infeasible(self) -> bool:
-        """The multipliers of the least total violation are a ray."""
+    def conflict(self) -> Candidate | None:
+        """A vertex of the set of rays of infeasibility, whose rows conflict only all together."""
         program, equal, below = self.program, self.equal, self.below
-        count, extra = len(equal.side), 2 * len(equal.side) + len(below.side)
-        slack = scipy.sparse.eye_array(extra, format="csr")
-        result = self._solve(
-            np.concatenate([np.zeros(program.size), np.ones(extra)]),
-            (scipy.sparse.hstack([equal.matrix, slack[:count] - slack[count : 2 * count]]), equal.side),
-            (scipy.sparse.hstack([below.matrix, -slack[2 * count :]]), below.side),
-            np.concatenate([program.lower, np.zeros(extra)]),
-            np.concatenate([program.upper, np.full(extra, np.inf)]),
-        )
-        return result.status == SOLVED and self.run.judge.infeasible(self.candidate(result, 1.0))
+        identity = scipy.sparse.eye_array(program.size, format="csr")
+        has_lower, has_upper = np.isfinite(program.lower), np.isfinite(program.upper)
+        rows = [below.matrix, equal.matrix, -equal.matrix, -identity[has_lower], identity[has_upper]]
+        sides = [below.side, equal.side, -equal.side, -program.lower[has_lower], program.upper[has_upper]]
+        matrix = scipy.sparse.vstack(rows, format="csr")
+        combined = scipy.sparse.vstack([matrix.T, -np.concatenate(sides)[None, :]])
+        target, zeros = np.append(np.zeros(program.size), 1.0), np.zeros(matrix.shape[0])
+        result = self._solve(abs(matrix).sum(axis=1), (combined, target), (None, None), zeros, zeros + np.inf)
+        if result.status != SOLVED:
+            return None
+        on_below, forwards, backwards, _ = np.split(result.x, np.cumsum([len(side) for side in sides[:3]]))
+        return Candidate(np.zeros(program.size), below.multipliers(-on_below) | equal.multipliers(backwards - forwards))
 
-    def proves_unbounded(self) -> bool:
+    def descent(self) -> Array | None:
         """The best direction in the unit box."""
         program, rows = self.program, [(part.matrix, 0 * part.side) for part in (self.equal, self.below)]
         result = self._solve(
             program.linear, rows[0], rows[1], -1.0 * np.isinf(program.lower), 1.0 * np.isinf(program.upper)
         )
-        return result.status == SOLVED and self.run.judge.unbounded(result.x)
+        return result.x if result.status == SOLVED else None
 
 
 def solve(program: Program, run: Run) -> str | None:
-    linear = Linear(program, run)
+    run.check_clock()
+    linear = Linear(program, run.settings)
     result = linear.optimum()
     if result.status == SOLVED:
-        candidate = linear.candidate(result, np.abs(program.linear).max())
+        candidate = linear.candidate(result)
         error = run.judge.optimal(candidate)
         run.record(candidate.x, program.objective(candidate.x), error, 1.0)
         return None if error <= run.settings.tol else "its vertex is not accurate enough"
     run.check_clock()
     if result.status == AT_LIMIT:
         return "it reached its limit on iterations"
-    # The interior-point method, which follows a routed solve, finds rays sooner.
-    if not run.settings.routed and (linear.proves_infeasible() or linear.proves_unbounded()):
+    if result.status != UNBOUNDED and (ray := linear.conflict()) and run.judge.infeasible(ray):
         return None
+    if result.status != INFEASIBLE and (direction := linear.descent()) is not None and run.judge.unbounded(direction):
+        return None
+    run.check_clock()
     return "it found neither an optimum nor a ray"

@@ -236,7 +236,7 @@ def _conclude(certifier: Certifier, request: Request, backend: str, history: lis
     if certifier.conflict:
         # Naming fewer rows is worth about as much time again as the solve took.
         seconds = min(max(THINNING_SECONDS, history[-1].time if history else 0.0), request.settings.seconds_left)
-        if seconds > 0 and (thinner := thinnest_ray(program, seconds)):
+        if seconds > 0 and backend != "highs" and (thinner := thinnest_ray(program, seconds)):
             certifier.infeasible(thinner)
         return replace(outcome, status="infeasible", conflict=certifier.conflict)
     if certifier.descent is not None:
