@@ -74,8 +74,9 @@ def cost(program: Program, tol: float) -> float:
     if forms:
         solving = gram
     elif free > 2 * rows:
-        # The losses are flat in most directions, and the passes many.
-        solving = digits * (20 * one_pass + 5 * CALL)
+        # The losses are flat in most directions, and the passes many: the more so the flatter, if the data is dense.
+        flatness = min(4.0, max(1.0, free / (3 * rows or 1))) if is_dense else 1.0
+        solving = digits * (20 * flatness * one_pass + 5 * CALL)
     else:
         solving = min(gram, digits * (12 if is_boxed else 30) * one_pass)
     seconds = 4 * CALL + rounds * check + 8 * entries * ENTRY + solving * (1 + len(program.constraints))

@@ -187,6 +187,25 @@ def test_a_path_reuses_its_columns_but_new_data_does_not():
     assert stores[0] is stores[2] is not stores[3]
 
 
+@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, scipy.sparse.csr_array, scipy.sparse.csc_array])
+@pytest.mark.parametrize("scales_rows", [False, True])
+def test_scaled_columns_are_read_without_changing_the_data(layout, scales_rows):
+    (X, y), rng = regression(12, 60, 200), np.random.default_rng(12)
+    left, right, given = rng.uniform(0.5, 2, 60) if scales_rows else -2.0, rng.normal(size=200), layout(X)
+    expected = Lasso(8 / 60, fit_intercept=False, **EXACT).fit(np.reshape(left, (-1, 1)) * X * right, y).coef_
+    builder = Builder(200).term(Square(), 0.5, Scaled(left, Matrix(given), right), offset=-y)
+    found = solved(coordinate, builder.term(Absolute(), 8.0, eye(200)).build())
+    np.testing.assert_allclose(found.candidate.x, expected, atol=1e-6)
+    assert not (given != X).any()
+
+
+def test_a_tall_path_comes_to_hold_the_whole_gram_matrix():
+    (X, y), cache, start = regression(13, 2000, 150), {}, None
+    for lam in np.abs(X.T @ y).max() * np.geomspace(0.5, 1e-3, 25):
+        start = solved(coordinate, lasso(X, y, lam), cache=cache, start=start).candidate
+    np.testing.assert_allclose(cache[Store][1].gram(np.arange(150), np.ones(1)), X.T @ X, atol=1e-8)
+
+
 def test_a_start_at_the_answer_needs_no_step():
     program = lasso(*regression(11, 50, 400), 5.0)
     judge, run, _ = attempt(coordinate, program, start=solved(coordinate, program, tol=1e-11).candidate)

@@ -72,3 +72,16 @@ def test_a_gram_matrix_with_equal_weights_is_kept_for_its_own_data_only():
         assert_same(gram(Scaled(scale, Matrix(TALL)), ones, cache), scale**2 * TALL.T @ TALL)
     assert len(cache) == 1
     assert_same(gram(Matrix(TALL + 1), ones, cache), (TALL + 1).T @ (TALL + 1))
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_large_matrix_remembers_products_but_not_what_is_done_to_them(order):
+    random = np.random.default_rng(0)
+    array = np.array(random.normal(size=(400, 400)), order=order)
+    matrix, v = Matrix(array), np.zeros(400)
+    for changed in (slice(0), slice(5), slice(0), slice(None)):
+        v[changed] = random.normal(size=400)[changed]
+        for side, truth in ((matrix, array), (matrix.T, array.T), (matrix.T.T, array)):
+            product = side @ v
+            assert product == pytest.approx(truth @ v)
+            product += 1
