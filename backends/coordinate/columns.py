@@ -93,8 +93,7 @@ loop = njit(cache=True, fastmath=FAST, error_model="numpy", _nrt=False)  # type:
 inline = njit(cache=True, fastmath=FAST, error_model="numpy", inline="always")
 
 
-@intrinsic
-def prefetch(typing: Any, array: Any, position: Any) -> Any:
+def _prefetch(typing: Any, array: Any, position: Any) -> Any:
     """A hint that this entry of a contiguous array will soon be read. It is harmless past the array's end."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -106,6 +105,9 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
         builder.call(hint, [builder.bitcast(builder.gep(start, [arguments[1]]), pointer), word(0), word(3), word(1)])
 
     return types.void(array, types.intp), emit
+
+
+prefetch: Any = intrinsic(_prefetch)
 
 
 @inline

@@ -130,9 +130,12 @@ class Matrix(Operator):
         if not self._is_large or v.ndim != 1 or v.dtype != np.float64:
             return self.array @ v
         last = self._products.get(self._side)
-        if last is None or not np.array_equal(last[0], v):
-            last = self._products[self._side] = v.copy(), self._product(v)
-        return last[1].copy()
+        if last is not None and np.array_equal(last[0], v):
+            return last[1].copy()
+        if last is not None and last[0][-1] == -v[-1] and np.array_equal(last[0], -v):  # as from a dual to its primal
+            return -last[1]
+        self._products[self._side] = v.copy(), (product := self._product(v))
+        return product.copy()
 
     def _product(self, v: Array) -> Array:
         count = np.count_nonzero(v != 0)
@@ -148,6 +151,8 @@ class Matrix(Operator):
         if self._transposed is None:
             other = Matrix(self.array.T)
             other._products, other._side = self._products, not self._side
+            if self._is_large and getattr(self.array, "format", None) in ("csr", "csc"):
+                other.array.has_canonical_format = self.array.has_canonical_format  # or SciPy would look again
             self._transposed = other
         return self._transposed
 

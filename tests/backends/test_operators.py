@@ -85,3 +85,4 @@ def test_a_large_matrix_remembers_products_but_not_what_is_done_to_them(order):
             product = side @ v
             assert product == pytest.approx(truth @ v)
             product += 1
+            assert side @ -v == pytest.approx(truth @ -v)
