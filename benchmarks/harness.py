@@ -13,6 +13,7 @@ ACCURACY = 1e-6
 # A call is repeated until this much time or this many runs are spent, and its best time counts. A peer that compiles
 # code does so on the first rung of its ladder, which is too loose to count.
 REPEAT_SECONDS, MOST_REPEATS = 1.0, 200
+COMPILING = {"skglm"}
 
 Solver = Callable[[], Any]
 
@@ -91,7 +92,10 @@ def run_race(race: Race, limit: float, wanted: Callable[[str], bool] = lambda na
     value, peers = _value(race, answer), {}
     for name, ladder in race.peers.items():
         if wanted(name):
-            peers[name], found = _time_peer(race, ladder, best + race.accuracy * abs(best), limit)
+            # A call that is far slower than a rival's cannot be the fastest, so it is not waited for.
+            rivals = [time for other, time in peers.items() if is_cvxpy(other) == is_cvxpy(name)]
+            patience = limit if name in COMPILING else min([limit, *(1.2 * time + REPEAT_SECONDS for time in rivals)])
+            peers[name], found = _time_peer(race, ladder, best + race.accuracy * abs(best), patience)
             best = min(best, found) if found < best - race.accuracy * abs(best) else best
     is_accurate = np.isfinite(value) and value <= best + race.accuracy * abs(best)
     return Result(race.name, seconds if is_accurate else np.nan, peers)

@@ -17,7 +17,7 @@ def as_dim(node: Node) -> Dim:
     match node:
         case Size():
             return node.dim
-        case Number() if abs(node.value) < 2**63 and node.value == int(node.value):
+        case Number() if -(2**63) < node.value < 2**63 and node.value == int(node.value):
             return sympy.Integer(int(node.value))
         case Symbol() if node.is_constant and not node.shape:
             return size_symbol(node.label)
