@@ -58,9 +58,10 @@ def _climb(race: Race, ladder: Sequence[Solver], target: float, pipe: Any) -> No
     warnings.simplefilter("ignore")
     for solver in ladder:
         start = time.perf_counter()
-        value = _value(race, solver())
+        answer = solver()
         seconds = time.perf_counter() - start
         pipe.send(None)
+        value = _value(race, answer)
         if value <= target:
             pipe.send((min(seconds, best_time(solver)[0]) if seconds < REPEAT_SECONDS else seconds, value))
             return
@@ -93,8 +94,8 @@ def run_race(race: Race, limit: float, wanted: Callable[[str], bool] = lambda na
     for name, ladder in race.peers.items():
         if wanted(name):
             # A call that is far slower than a rival's cannot be the fastest, so it is not waited for.
-            rivals = [time for other, time in peers.items() if is_cvxpy(other) == is_cvxpy(name)]
-            patience = limit if name in COMPILING else min([limit, *(1.2 * time + REPEAT_SECONDS for time in rivals)])
+            rivals = [won for other, won in peers.items() if is_cvxpy(other) == is_cvxpy(name)]
+            patience = limit if name in COMPILING else min([limit, *(won + 2 * REPEAT_SECONDS for won in rivals)])
             peers[name], found = _time_peer(race, ladder, best + race.accuracy * abs(best), patience)
             best = min(best, found) if found < best - race.accuracy * abs(best) else best
     is_accurate = np.isfinite(value) and value <= best + race.accuracy * abs(best)
