@@ -12,5 +12,5 @@ def expect_one_solve() -> None:
     _is_one_off = True
 
 
-def loading_time(module: str = "numba") -> float:
-    return SECONDS[module] if _is_one_off and module not in sys.modules else 0.0
+def loading_time(module: str = "numba", also_in_a_session: bool = False) -> float:
+    return SECONDS[module] if (_is_one_off or also_in_a_session) and module not in sys.modules else 0.0

@@ -66,7 +66,9 @@ def cost(program: Program, tol: float) -> float:
     # Variables that all fit one working set are solved inside it, without coming back to Python.
     calls = 4 * CALL * (rounds if size > moved else passes)
     updates = passes * size / moved * sum(_round_time(quadratic, moved) for quadratic in quadratics)
-    return loading_time() + 10 * CALL + updates + calls + rounds * (40 * size + 20 * moved**2) * ENTRY
+    # A sparse form suits a sparse factorisation, so a session of such models gains too little to pay for Numba.
+    loading = loading_time(also_in_a_session=any(getattr(peel(q.form)[1], "is_sparse", False) for q in quadratics))
+    return loading + 10 * CALL + updates + calls + rounds * (40 * size + 20 * moved**2) * ENTRY
 
 
 def solve(program: Program, run: Run) -> str | None:
