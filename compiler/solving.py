@@ -16,6 +16,7 @@ from karush.backends.thinning import thinnest_ray
 from karush.compiler.certificate import Certifier, Conflict, Verdict
 from karush.compiler.certificate.attainment import find_escape
 from karush.compiler.certificate.horizon import boxed, level_direction, may_run_off
+from karush.compiler.certificate.scales import FARTHEST
 from karush.compiler.reductions import Reduction
 from karush.compiler.reductions.centring import Centring, find_centring
 from karush.compiler.router import GENERAL, Route, Router, load
@@ -125,7 +126,10 @@ def _solve(program: Program, request: Request) -> Outcome:
                 )
     if may_go_on and outcome.status in ("optimal", "unfinished") and may_run_off(program):
         with np.errstate(all="ignore"):
-            return _look_nearer(outcome, certifier, request)
+            outcome, scales = _look_nearer(outcome, certifier, request), certifier.scales
+            is_lost = scales.levels_of(outcome.verdict.candidate.x).max() > FARTHEST * scales.level
+        if is_lost and outcome.status == "optimal":  # the data is in the point's last digits
+            return replace(outcome, status="unfinished", message=RUNNING_OFF)
     return outcome
 
 
@@ -140,11 +144,12 @@ def _look_nearer(outcome: Outcome, certifier: Certifier, request: Request) -> Ou
         return outcome
     near = _run_routes(boxed(program, scales, far.candidate.x, direction), _inner(request, certifier))[0]
     if certifier.optimal(near.verdict.candidate) <= certifier.tol and certifier.last:
-        return replace(outcome, status="optimal", verdict=certifier.last, message="")
+        nearer = replace(outcome, status="optimal", verdict=certifier.last, message="")
+        return _escaped(certifier, outcome.backend, outcome.history) or nearer
     if outcome.status == "optimal" and near.status == "optimal":
         is_worse = near.verdict.value - far.value > certifier.tol * abs(far.value - program.constant)
         return replace(outcome, status="unattained", direction=direction, message=APPROACHED) if is_worse else outcome
-    if outcome.status == "optimal" and not far.certificate.primal:
+    if outcome.status == "optimal" and near.status == "infeasible" and not far.certificate.primal:
         return outcome
     return replace(outcome, status="unfinished", message=f"{outcome.message} {RUNNING_OFF}".strip())
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from karush.backends.program import Candidate, Program
 from karush.compiler.certificate.optimality import Certificate, Examiner, Verdict
-from karush.compiler.certificate.rays import Conflict, prove_infeasible, proves_unbounded
+from karush.compiler.certificate.rays import Conflict, Recession, prove_infeasible, proves_unbounded
 from karush.compiler.certificate.scales import Scales
 from karush.function import Array
 
@@ -60,6 +60,6 @@ class Certifier:
     def unbounded(self, direction: Array) -> bool:
         with np.errstate(all="ignore"):
             holds = proves_unbounded(self.program, self.scales, direction)
-        if holds:
-            self.descent = direction
+            if holds:
+                self.descent = Recession(self.program, self.scales, direction).direction
         return holds

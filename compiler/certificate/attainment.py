@@ -95,10 +95,12 @@ class Search:
     def _nested_guesses(self, x: Array) -> Iterator[Array]:
         """The largest entries, and each block alone, with every stand-in at its function's final slope."""
         epigraphs = [constraint for constraint in self.program.constraints if constraint.epigraph]
-        if not epigraphs:
+        if not any(constraint.terms for constraint in self.program.constraints):
             return
         places = np.arange(len(x))
-        masks = [(block.start <= places) & (places < block.stop) for block in self.program.blocks[: -len(epigraphs)]]
+        masks = [
+            (block.start <= places) & (places < block.stop) for block in self.program.blocks[: -len(epigraphs) or None]
+        ]
         for mask in (self.scales.bulk(x), *masks):
             direction = np.where(mask, x, 0.0)
             for constraint in epigraphs:

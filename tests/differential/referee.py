@@ -19,6 +19,8 @@ ALLOWANCE = 200
 # A point that refutes an answer is feasible to this.
 WITNESS_VIOLATION = 1e-9
 BOX = 1e3
+# Along a curved cone the direction of an infimum is read off a distant point, and is only this accurate.
+ROUGH_DIRECTION = 1e-4
 DUAL_STATUSES = {
     "optimal": {"optimal", "unattained"},
     "unattained": {"optimal", "unattained"},
@@ -137,7 +139,7 @@ class Referee:
         size, length = (max(np.abs(part).max() for part in values.values()) for values in (point, direction))
         reach = 100 * max(size, 1.0)
         there = self.measure({name: point[name] + reach / length * direction[name] for name in point})
-        slack = ALLOWANCE * solution.certificate.tol * reach
+        slack = max(ALLOWANCE * solution.certificate.tol, ROUGH_DIRECTION * (solution.status == "unattained")) * reach
         if there.violation > slack or not there.value < here.value + (solution.status == "unattained") * slack:
             return f"{solution.status}, but its direction leads from {here} to {there}"
         return None

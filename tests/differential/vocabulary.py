@@ -57,7 +57,7 @@ QUADRATIC = [
 SMOOTH = [
     Word("sum(softplus({u}))", lambda u: cp.sum(cp.logistic(u))),
     Word("mean(log(1 + exp(-{u})))", lambda u: cp.sum(cp.logistic(-u)) / u.size),
-    Word("{k}' exp({v})", lambda k, v: k @ cp.exp(v)),
+    Word("{k}' exp({v})", lambda k, v: k @ cp.exp(cp.multiply(k > 0, v))),
     Word("sum(|{u}|^2.5)", lambda u: cp.sum(cp.abs(u) ** 2.5)),
     Word("sum({u}^4)", lambda u: cp.sum(u**4)),
     Word("sum({z}^3)", lambda z: cp.sum(z**3)),
