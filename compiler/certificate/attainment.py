@@ -93,7 +93,7 @@ class Search:
         return self._checked(np.where(held == 0, x, 0.0))
 
     def _nested_guesses(self, x: Array) -> Iterator[Array]:
-        """The largest entries, and each block alone, with every stand-in at its function's final slope."""
+        """The largest entries, each block, and each block's largest entry, with every stand-in at its final slope."""
         epigraphs = [constraint for constraint in self.program.constraints if constraint.epigraph]
         if not any(constraint.terms for constraint in self.program.constraints):
             return
@@ -101,7 +101,8 @@ class Search:
         masks = [
             (block.start <= places) & (places < block.stop) for block in self.program.blocks[: -len(epigraphs) or None]
         ]
-        for mask in (self.scales.bulk(x), *masks):
+        peaks = [places == (self.scales.levels_of(x) * mask).argmax() for mask in masks]
+        for mask in (self.scales.bulk(x), *masks, *peaks):
             direction = np.where(mask, x, 0.0)
             for constraint in epigraphs:
                 (term,) = constraint.terms

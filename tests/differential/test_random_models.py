@@ -4,7 +4,7 @@ from .referee import Referee
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", [*range(100, 150), 17, 23, 307, 668, 1274, 3506, 3574, 3840, 4620])
+@pytest.mark.parametrize("seed", [*range(100, 150), 17, 23, 307, 668, 1274, 3506, 3574, 3840, 4446, 4620])
 def test_no_route_is_wrong(seed):
     findings = Referee(seed).run()
     assert findings and [finding for finding in findings if finding.outcome in ("wrong", "crash")] == []
