@@ -1,6 +1,5 @@
 """How time and memory grow. Memory is the peak that Python and NumPy allocate during a solve, beside the data."""
 
-import time
 import tracemalloc
 
 import numpy as np
@@ -40,13 +39,11 @@ def main(options):
         if options.only and not any(word in name for word in options.only):
             continue
         model = compile_model(workload.text)
+        seconds, solution = best_time(lambda model=model, data=data: model.solve(data, tol=ACCURACY))
         tracemalloc.start()
         model.solve(data, tol=ACCURACY)
-        peak = tracemalloc.get_traced_memory()[1]
+        peak, status, given = tracemalloc.get_traced_memory()[1], solution.status, sum(map(size_of, data.values()))
         tracemalloc.stop()
-        start = time.perf_counter()
-        status = model.solve(data, tol=ACCURACY).status
-        seconds, given = time.perf_counter() - start, sum(map(size_of, data.values()))
         print_row([name, status, duration(seconds), f"{given / 1e6:.3g} MB", f"{peak / 1e6:.3g} MB"])
     print()
     print_heading("symbolic work", "time")

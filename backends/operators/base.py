@@ -13,6 +13,7 @@ from karush.function import Array
 
 # Rows of a dense matrix are worked on in pieces of about this many entries, which stay in cache.
 CHUNK_ENTRIES = 1 << 17
+MOST_PICKS = 5_000
 # A sparse Gram matrix that takes this many multiplications is worth loading compiled code for.
 COMPILED_FROM = 200_000
 # A product is worth remembering if the matrix has this many entries for each row and column.
@@ -127,6 +128,10 @@ class Matrix(Operator):
     def __matmul__(self, v: Array) -> Array:
         if v.ndim == 1 and not (self._is_large or self.is_sparse):
             return self.array.dot(v)
+        if v.ndim == 1 and v.dtype == np.float64 and (picks := self._picks) is not None:
+            if self.array.format == "csr":
+                return self.array.data * v[picks]
+            return np.bincount(picks, self.array.data * v, self.shape[0])
         if not self._is_large or v.ndim != 1 or v.dtype != np.float64:
             return self.array @ v
         last = self._products.get(self._side)
@@ -136,6 +141,15 @@ class Matrix(Operator):
             return -last[1]
         self._products[self._side] = v.copy(), (product := self._product(v))
         return product.copy()
+
+    @cached_property
+    def _picks(self) -> Array | None:
+        """Where a small selection, or its transpose, has its entries. Indexing is quicker than a call into SciPy."""
+        array = self.array
+        if not self.is_sparse or array.format not in ("csr", "csc") or not 0 < array.size <= MOST_PICKS:
+            return None
+        is_one_each = array.size == len(array.indptr) - 1 and np.diff(array.indptr).all()
+        return array.indices.astype(np.intp) if is_one_each else None
 
     def _product(self, v: Array) -> Array:
         count = np.count_nonzero(v != 0)

@@ -84,7 +84,11 @@ class NegativeLogDet(HasPerspective):
             return np.array([np.inf])
 
     def gradient(self, z: Array) -> Array:
-        return on_eigenvalues(z, lambda values: -1 / np.maximum(values, EDGE))
+        try:
+            root = np.linalg.inv(np.linalg.cholesky(symmetric_part(z)))
+        except np.linalg.LinAlgError:
+            return on_eigenvalues(z, lambda values: -1 / np.maximum(values, EDGE))
+        return -(root.T @ root).reshape(z.shape)
 
     def hessian(self, z: Array) -> Hessian:
         return Hessian(congruence=-square(self.gradient(z)))
