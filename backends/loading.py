@@ -2,7 +2,7 @@
 
 import sys
 
-SECONDS = {"numba": 0.5, "scipy.optimize": 0.2}
+SECONDS = {"numba": 0.5, "karush.backends.smo.pairs": 0.5, "scipy.optimize": 0.2}
 _is_one_off = False
 
 

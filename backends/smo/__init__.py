@@ -67,7 +67,8 @@ def cost(program: Program, tol: float) -> float:
     calls = 4 * CALL * (rounds if size > moved else passes)
     updates = passes * size / moved * sum(_round_time(quadratic, moved) for quadratic in quadratics)
     # A sparse form suits a sparse factorisation, so a session of such models gains too little to pay for Numba.
-    loading = loading_time(also_in_a_session=any(getattr(peel(q.form)[1], "is_sparse", False) for q in quadratics))
+    is_sparse = any(getattr(peel(quadratic.form)[1], "is_sparse", False) for quadratic in quadratics)
+    loading = loading_time("karush.backends.smo.pairs", also_in_a_session=is_sparse)
     return loading + 10 * CALL + updates + calls + rounds * (40 * size + 20 * moved**2) * ENTRY
 
 
