@@ -4,7 +4,18 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("dense", "structured", "specialists", "repeats", "scale", "routing", "first_order", "out_of_core", "command")
+SUITES = (
+    "dense",
+    "structured",
+    "specialists",
+    "repeats",
+    "scale",
+    "routing",
+    "first_order",
+    "out_of_core",
+    "command",
+    "examples",
+)
 
 
 def main() -> None:

@@ -41,9 +41,9 @@ class Result:
         return min(((n, s) for n, s in self.peers.items() if among(n)), key=lambda p: p[1], default=("", np.inf))
 
 
-def best_time(solver: Solver) -> tuple[float, Any]:
+def best_time(solver: Solver, budget: float = REPEAT_SECONDS) -> tuple[float, Any]:
     times: list[float] = []
-    while sum(times) < REPEAT_SECONDS and len(times) < MOST_REPEATS:
+    while sum(times) < budget and len(times) < MOST_REPEATS:
         start = time.perf_counter()
         answer = solver()
         times.append(time.perf_counter() - start)
