@@ -19,7 +19,7 @@ from karush.compiler.reductions.centring import is_collinear
 from karush.compiler.reductions.distributed import is_distributed, summarise
 from karush.compiler.reductions.largest import eliminate_shared_slack
 from karush.compiler.reductions.nested import compose_nested
-from karush.compiler.reductions.powers import raise_norm
+from karush.compiler.reductions.powers import raise_norm, square_balls
 from karush.errors import BackendError
 
 GENERAL = "interior-point"
@@ -136,6 +136,8 @@ class Router:
             if primal.program.size < self.program.size:
                 routes = [replace(r, seconds=BOX_STEPS * r.seconds) if r.backend == GENERAL else r for r in routes]
             routes += [self._route(name, primal, "on the dual") for name in AUTOMATIC]
+        if not self.is_distributed and (balls := self._then(square_balls)):
+            routes.append(self._route(GENERAL, balls, "with the ball squared"))
         if not self.is_distributed and (raised := self._then(raise_norm)):
             on_power = [self._route(name, raised, "on a power of the norm") for name in AUTOMATIC]
             first = min(on_power, key=_rank)

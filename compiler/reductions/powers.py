@@ -1,4 +1,4 @@
-"""An objective that is one p-norm has the minimisers of its p-th power, which is smooth and so is found faster."""
+"""A norm that is the whole objective, or that a constant limits, may give way to its power, which is smooth."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from karush.backends.program import Candidate, Program, Term
+from karush.backends.program import Affine, Candidate, Constraint, Program, Term
 from karush.compiler.reductions.blocks import Reduction, slope_of
 from karush.dsl.atoms.norm import PNorm
 from karush.dsl.atoms.piecewise import Square
 from karush.dsl.atoms.power import AbsolutePower
 
 HIGHEST_POWER = 10  # beyond it the powers span too many magnitudes
+LEAST_BALL = 100  # a narrower cone costs less than the extra iterations on its square
 
 
 def raise_norm(program: Program) -> Reduction | None:
@@ -34,3 +35,33 @@ def raise_norm(program: Program) -> Reduction | None:
         return Candidate(candidate.x, multipliers, slopes | {norm: scale * slope[None]})
 
     return Reduction(replace(program, terms=(powers,), constant=0.0), restore, lambda start: Candidate(start.x))
+
+
+def _is_wide_ball(constraint: Constraint) -> bool:
+    if constraint.rows != 1 or len(constraint.terms) != 1 or constraint.affine.matrix.parts:
+        return False
+    (norm,), radius = constraint.terms, -constraint.affine.offset[0]
+    return bool(norm.function.is_euclidean_norm and norm.groups == 1 and norm.width >= LEAST_BALL and radius > 0)
+
+
+def square_balls(program: Program) -> Reduction | None:
+    """||z|| <= r as ||z||^2 <= r^2."""
+    squared = {}
+    for ball in filter(_is_wide_ball, program.constraints):
+        (norm,) = ball.terms
+        squares = Term(Square(), norm.argument, np.full(norm.width, norm.weight[0] ** 2))
+        squared[ball] = replace(ball, affine=Affine(ball.affine.matrix, -(ball.affine.offset**2)), terms=(squares,))
+    if not squared:
+        return None
+
+    def restore(candidate: Candidate) -> Candidate:
+        multipliers, slopes = dict(candidate.multipliers), dict(candidate.slopes)
+        for ball, new in squared.items():
+            (norm,), (squares,) = ball.terms, new.terms
+            multiplier = multipliers.pop(new, 0.0)
+            slope = slope_of(squares, candidate) * (1.0 if slopes.pop(squares, None) is not None else multiplier)
+            slopes[norm], multipliers[ball] = slope[None], np.linalg.norm(slope) / norm.weight
+        return Candidate(candidate.x, multipliers, slopes)
+
+    constraints = tuple(squared.get(constraint, constraint) for constraint in program.constraints)
+    return Reduction(replace(program, constraints=constraints), restore, lambda start: Candidate(start.x))

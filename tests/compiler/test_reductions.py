@@ -73,3 +73,18 @@ def test_a_lone_norm_is_solved_as_its_power(p):
     assert "power of the norm" in str(model.explain())
     assert solution.value == pytest.approx(value, rel=1e-6)
     assert solution.duals["total"] == pytest.approx(total.dual_value, rel=1e-3)
+
+
+@pytest.mark.parametrize("limit", [0.3, 50.0, 1e-3])
+def test_a_wide_ball_is_squared_and_keeps_its_multiplier(limit):
+    random = np.random.default_rng(0)
+    data = {"F": random.normal(size=(160, 150)) / 12, "mu": random.random(150), "r": limit}
+    model = karush.compile_model("variable w[n] >= 0\nmaximize mu' w s.t. risk: 2 ||F w|| <= r, sum(w) = 1", data)
+    w = cp.Variable(150, nonneg=True)
+    risk = 2 * cp.norm(data["F"] @ w) <= limit
+    problem = cp.Problem(cp.Maximize(data["mu"] @ w), [risk, cp.sum(w) == 1])
+    value, solution = problem.solve("CLARABEL"), model.solve()
+    assert model.explain().routes[0].rewrite == "with the ball squared"
+    assert solution.status == problem.status and solution.value == pytest.approx(value, rel=1e-6)
+    if solution.status == "optimal":
+        assert solution.duals["risk"] == pytest.approx(risk.dual_value, rel=1e-3, abs=1e-6)
