@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -16,12 +17,14 @@ from karush.backends.conic.scaling import Scaling
 from karush.backends.conic.sequential import solve_by_models
 from karush.backends.program import Candidate, Program
 from karush.backends.run import Run, Settings
+from karush.backends.threads import one_blas_thread
 from karush.function import Array
 
 Method = Callable[[Formulation, Run], bool]  # True once the certificate has a proof
 
 OPTIONS: dict[str, Any] = {}
 MOST_RESCALINGS = 2
+WORTH_THREADS = 2.0  # estimated seconds
 
 
 def refusal(program: Program) -> str | None:
@@ -37,7 +40,8 @@ def cost(program: Program, tol: float) -> float:
 
 
 def solve(program: Program, run: Run) -> str | None:
-    return solve_cone_form(program, run, _settles)
+    with one_blas_thread() if cost(program, run.settings.tol) < WORTH_THREADS else nullcontext():
+        return solve_cone_form(program, run, _settles)
 
 
 def solve_cone_form(program: Program, run: Run, settles: Method) -> str | None:
