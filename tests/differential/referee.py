@@ -50,10 +50,11 @@ class Referee:
         for share in (0.0, 1e-13, 1e-11, 1e-9, 1e-7):
             for name, variable in model.variables.items():
                 variable.save_value(np.asarray(point[name] + share * (model.anchor[name] - point[name])))
-            value = float(model.objective.peer.value)
-            violation = np.max([0.0, *(np.abs(row.residual).max() for row in model.constraints + model.domain)])
-            if np.isfinite(value + violation):
-                return Measure(value, violation)
+            with suppress(np.linalg.LinAlgError):  # a singular matrix is the edge of the domain of its inverse
+                value = float(model.objective.peer.value)
+                violation = np.max([0.0, *(np.abs(row.residual).max() for row in model.constraints + model.domain)])
+                if np.isfinite(value + violation):
+                    return Measure(value, violation)
         return Measure(np.inf, np.inf)
 
     def ask_peer(self):
