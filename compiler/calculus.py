@@ -14,7 +14,7 @@ from karush.dsl.arrays import Block, Index, Stack, Vec
 from karush.dsl.atoms import AbsPower, Norm, Power
 from karush.dsl.atoms.derivatives import zeros
 from karush.dsl.atoms.settings import literal
-from karush.dsl.nodes import Node, Number, Symbol, substitute, transform, walk
+from karush.dsl.nodes import Node, Number, Symbol, transform, walk
 from karush.dsl.problem import Declaration, Problem
 from karush.errors import KarushError
 
@@ -24,13 +24,6 @@ def gradient(expression: Node, variable: Symbol, known: Problem | None = None) -
     simplifier = simplifier_for(known)
     found = simplifier(_accumulate(expression, variable))
     return simplifier.symmetric_part(found) if simplifier.is_declared_symmetric(variable) else found
-
-
-def hessian_product(expression: Node, variable: Symbol, direction: Node, known: Problem | None = None) -> Node:
-    """The Hessian times a direction that is shaped like the variable and is held fixed."""
-    stand_in = _direction_of(variable)
-    bent = gradient(Dot(gradient(expression, variable, known), stand_in), variable, _with_direction(known, variable))
-    return simplify(substitute(bent, {stand_in: direction}), known)
 
 
 def hessian(expression: Node, variable: Symbol, other: Symbol | None = None, known: Problem | None = None) -> Node:

@@ -72,11 +72,6 @@ class Analysis:
     def explanation(self) -> Explanation:
         return Explanation(self._proof, self.written)
 
-    def check_data(self, evaluate: Evaluator) -> None:
-        """Raise a ConvexityError unless this proof holds for the data."""
-        if error := self.error or self.conditions.check(evaluate):
-            raise error
-
     def __str__(self) -> str:
         return str(self.conditions) if self.is_convex else "not proved convex"
 

@@ -8,7 +8,7 @@ import scipy.sparse
 from atom_kit import differences, value_of
 from numpy.testing import assert_allclose
 
-from karush.compiler.calculus import gradient, hessian, hessian_product
+from karush.compiler.calculus import gradient, hessian
 from karush.compiler.emit import emit_module
 from karush.compiler.ordering import in_cheap_order
 from karush.dsl import atoms as a
@@ -52,12 +52,6 @@ def check_derivatives(expression, variable, other, values):
     for node in (bends, in_cheap_order(bends)):
         assert value_of(node, values).shape == expected.shape
         assert_allclose(value_of(node, values), expected, **tolerance)
-    if variable == other:
-        direction = np.random.default_rng(0).normal(size=values[variable.label].shape)
-        product = value_of(
-            hessian_product(expression, variable, Symbol("v", variable.shape)), values | {"v": direction}
-        )
-        assert_allclose(product.ravel("F"), np.atleast_2d(expected) @ direction.ravel("F"), **tolerance)
 
 
 LINEAR = [
@@ -175,8 +169,6 @@ def test_symmetric_variable():
     slope = gradient(expression, S, known)
     assert_allclose(value_of(slope, values), value_of(slope, values).T)
     assert_allclose(np.vdot(value_of(slope, values), direction), along(expression), rtol=1e-6)
-    product = hessian_product(expression, S, Symbol("V", S.shape), known)
-    assert_allclose(value_of(product, values | {"V": direction}), along(slope), atol=1e-6)
     flat = direction.ravel("F")
     assert_allclose(
         flat @ value_of(hessian(expression, S, known=known), values) @ flat, np.vdot(along(slope), direction)
