@@ -1,7 +1,7 @@
 """Keeping BLAS on one thread.
 
-NumPy and SciPy each bring a pool of threads that spin after a call. A loop that alternates between the two, in calls too
-small to gain from threads, runs several times slower for them.
+NumPy and SciPy each bring a pool of threads that spin after a call. A loop that alternates between the two, in calls
+too small to gain from threads, runs several times slower for them.
 """
 
 from collections.abc import Iterator
