@@ -32,8 +32,7 @@ def refusal(program: Program) -> str | None:
 
 
 def cost(program: Program, tol: float) -> float:
-    maps = [term.argument for term in program.all_terms] + [quadratic.argument for quadratic in program.quadratics]
-    maps += [constraint.affine for constraint in program.constraints]
+    maps = program.affines
     entries = sum(affine.matrix.entries for affine in maps) + sum(q.form.entries for q in program.quadratics)
     size = program.size + sum(affine.rows for affine in maps)
     return 2.5e-3 + 2e-6 * size + 1e-6 * entries + 2e-9 * entries**2 / max(size, 1)

@@ -36,9 +36,7 @@ def _spread(units: Array, matrix: Operator, offset: Array) -> Array:
 
 def variable_units(program: Program) -> Array:
     """A guess at the size of each entry of x: from the constants in its rows, or else from its neighbours there."""
-    affines = [term.argument for term in program.all_terms] + [q.argument for q in program.quadratics]
-    affines += [c.affine for c in program.constraints]
-    rows = [_thinned(affine) for affine in affines if affine.matrix.parts]
+    rows = [_thinned(affine) for affine in program.affines if affine.matrix.parts]
     units = np.zeros(program.size)
     for matrix, offset in rows:
         if offset.any():

@@ -7,7 +7,6 @@ gradient and Hessian take one pass together.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,15 +28,9 @@ from karush.function import Array, Function, Hessian
 LARGEST_HESSIAN = 5000  # variables
 
 
-def _affines(program: Program) -> Iterator[Affine]:
-    yield from (term.argument for term in program.all_terms)
-    yield from (quadratic.argument for quadratic in program.quadratics)
-    yield from (constraint.affine for constraint in program.constraints)
-
-
 def is_distributed(program: Program) -> bool:
     return "dask" in sys.modules and bool(
-        distributed_in([*(affine.matrix for affine in _affines(program)), *(q.form for q in program.quadratics)])
+        distributed_in([*(affine.matrix for affine in program.affines), *(q.form for q in program.quadratics)])
     )
 
 
